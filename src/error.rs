@@ -1,0 +1,78 @@
+//! The one error type: what went wrong, what cures it, and who has to act.
+
+use std::fmt;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Who has to act on an error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// The command line or the settings are wrong.
+    Settings,
+    /// A fault that needs a person.
+    Stop,
+    /// A fault of the surroundings, which a new start from the checkpoint can get past.
+    Retry,
+    /// The work was called off from elsewhere, and that other place has the reason.
+    Cancelled,
+}
+
+/// Its text reaches logs and pages, so it never holds a secret or a row's values.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Error {
+    pub kind: Kind,
+    pub cause: String,
+    pub fix: Option<String>,
+}
+
+impl Error {
+    pub fn settings(cause: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self::new(Kind::Settings, cause).with_fix(fix)
+    }
+
+    pub fn stop(cause: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self::new(Kind::Stop, cause).with_fix(fix)
+    }
+
+    pub fn retry(cause: impl Into<String>) -> Self {
+        Self::new(Kind::Retry, cause)
+    }
+
+    pub fn cancelled() -> Self {
+        Self::new(Kind::Cancelled, "interrupted")
+    }
+
+    pub fn new(kind: Kind, cause: impl Into<String>) -> Self {
+        Self { kind, cause: cause.into(), fix: None }
+    }
+
+    pub fn with_fix(mut self, fix: impl Into<String>) -> Self {
+        self.fix = Some(fix.into());
+        self
+    }
+
+    /// Puts what was being done in front of the cause.
+    pub fn context(mut self, doing: impl fmt::Display) -> Self {
+        self.cause = format!("{doing}: {}", self.cause);
+        self
+    }
+
+    pub fn exit_code(&self) -> u8 {
+        match self.kind {
+            Kind::Settings => 2,
+            Kind::Stop | Kind::Retry | Kind::Cancelled => 1,
+        }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.cause)?;
+        match &self.fix {
+            Some(fix) => write!(f, "\n  fix: {fix}"),
+            None => Ok(()),
+        }
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,39 @@
+//! cdcPublisher tails a database's change log and publishes it to Kafka, exactly once.
+//!
+//! A module imports only from the groups below its own: see `docs/architecture.md`.
+
+mod cli;
+
+mod control;
+mod web;
+
+mod pipeline;
+
+mod connector;
+mod formatter;
+mod reader;
+mod transform;
+
+mod checkpoint;
+mod consumer;
+mod registry;
+
+mod kafka;
+
+mod config;
+mod stats;
+
+mod cancel;
+mod error;
+mod model;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}
+
+/// Property tests try the same cases on every run.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(0xCDC);
+    proptest::test_runner::Config { cases, rng_seed, failure_persistence: None, ..Default::default() }
+}

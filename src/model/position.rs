@@ -1,0 +1,152 @@
+//! Places in the source's log, and the order of messages.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+/// A byte offset in the source's log, written as PostgreSQL writes it: `16/B374D848`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct Lsn(pub u64);
+
+impl fmt::Display for Lsn {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:X}/{:X}", self.0 >> 32, self.0 as u32)
+    }
+}
+
+impl FromStr for Lsn {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let half = |half| u32::from_str_radix(half, 16).ok().map(u64::from);
+        text.split_once('/')
+            .and_then(|(high, low)| Some(Self(half(high)? << 32 | half(low)?)))
+            .ok_or_else(|| format!("{text:?} is not a log position"))
+    }
+}
+
+/// Names one message. Positions rise in the order of publishing, and a replayed change gets the same one again.
+///
+/// No field is a plain count of the transaction's changes, because such counts can differ on a replay after DDL.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct Position {
+    /// Raised by `checkpoint reset`, so that positions rise even when the log starts again from a lower place.
+    pub epoch: u16,
+    /// Where the transaction's commit record starts.
+    pub commit: Lsn,
+    /// Where the change's own record starts.
+    pub change: Lsn,
+    /// Counts the changes that share one record, before any filter.
+    pub index: u32,
+    /// Counts the messages made from one change.
+    pub part: u16,
+}
+
+impl Position {
+    /// The length of the text form.
+    pub const WIDTH: usize = 52;
+
+    /// The position of a transaction's first commit message, after all of its changes. Further ones raise `index`.
+    pub fn of_commit(epoch: u16, commit: Lsn) -> Self {
+        Self { epoch, commit, change: Lsn(u64::MAX), index: 0, part: 0 }
+    }
+
+    /// Fixed-width ASCII that sorts bytewise as the positions do.
+    pub fn text(&self) -> [u8; Self::WIDTH] {
+        fn hex(out: &mut [u8], mut number: u64) {
+            for digit in out.iter_mut().rev() {
+                *digit = b"0123456789ABCDEF"[(number & 15) as usize];
+                number >>= 4;
+            }
+        }
+        let mut text = [b'-'; Self::WIDTH];
+        hex(&mut text[..4], self.epoch.into());
+        hex(&mut text[5..21], self.commit.0);
+        hex(&mut text[22..38], self.change.0);
+        hex(&mut text[39..47], self.index.into());
+        hex(&mut text[48..], self.part.into());
+        text
+    }
+}
+
+impl fmt::Display for Position {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&String::from_utf8_lossy(&self.text()))
+    }
+}
+
+impl FromStr for Position {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let mut fields = text.split('-').map(|field| u64::from_str_radix(field, 16).ok());
+        let mut parse = || {
+            Some(Self {
+                epoch: fields.next()??.try_into().ok()?,
+                commit: Lsn(fields.next()??),
+                change: Lsn(fields.next()??),
+                index: fields.next()??.try_into().ok()?,
+                part: fields.next()??.try_into().ok()?,
+            })
+        };
+        parse()
+            .filter(|position| position.text().eq_ignore_ascii_case(text.as_bytes()))
+            .ok_or_else(|| format!("{text:?} is not a position, which looks like {}", Self::default()))
+    }
+}
+
+macro_rules! stored_as_text {
+    ($($type:ty),*) => {$(
+        impl From<$type> for String {
+            fn from(value: $type) -> Self {
+                value.to_string()
+            }
+        }
+
+        impl TryFrom<String> for $type {
+            type Error = String;
+
+            fn try_from(text: String) -> Result<Self, String> {
+                text.parse()
+            }
+        }
+    )*};
+}
+stored_as_text!(Lsn, Position);
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn position() -> impl Strategy<Value = Position> {
+        let lsn = || prop_oneof![0..3u64, any::<u64>()].prop_map(Lsn);
+        (0..2u16, lsn(), lsn(), any::<u32>(), any::<u16>()).prop_map(|(epoch, commit, change, index, part)| Position {
+            epoch,
+            commit,
+            change,
+            index,
+            part,
+        })
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(512))]
+
+        #[test]
+        fn text_sorts_as_positions_do_and_reads_back(a in position(), b in position()) {
+            prop_assert_eq!(a.text().cmp(&b.text()), a.cmp(&b));
+            prop_assert_eq!(a.to_string().parse(), Ok(a));
+            prop_assert_eq!(a.commit.to_string().parse(), Ok(a.commit));
+        }
+    }
+
+    #[test]
+    fn a_shortened_position_is_refused() {
+        assert!("1-2-3-4-5".parse::<Position>().is_err());
+    }
+}

@@ -1,0 +1,96 @@
+//! A table as it was at one moment of the log.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// Spelled as the database spells it, without quotes.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct TableName {
+    pub schema: String,
+    pub table: String,
+}
+
+impl TableName {
+    pub fn new(schema: impl Into<String>, table: impl Into<String>) -> Self {
+        Self { schema: schema.into(), table: table.into() }
+    }
+}
+
+impl fmt::Display for TableName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.schema, self.table)
+    }
+}
+
+/// One version of a table. Rows hold one value for each of `columns`, in that order.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Table {
+    pub name: TableName,
+    pub columns: Vec<Column>,
+    /// The key's places in `columns`, rising. Empty for a table without a key.
+    pub key: Vec<usize>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Column {
+    pub name: String,
+    pub kind: ColumnType,
+    pub source_type: SourceType,
+    /// Whether the old row of a delete always carries this column.
+    pub in_identity: bool,
+}
+
+/// The type as the source declares it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SourceType {
+    /// For people: `numeric(9,2)`.
+    pub name: String,
+    pub id: u32,
+    pub modifier: i32,
+}
+
+/// How to read the text of a column's values. A reader delivers each type in the form given here.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ColumnType {
+    /// `t` or `f`.
+    Bool,
+    /// A whole number that fits 32 bits.
+    Int,
+    /// A whole number that fits 64 bits.
+    Long,
+    /// Digits that read back exactly, `NaN`, `Infinity` or `-Infinity`.
+    Float,
+    Double,
+    /// Plain digits or `NaN`, with `0 <= scale <= precision <= 38`.
+    Decimal {
+        precision: u8,
+        scale: u8,
+    },
+    /// Any other exact number: plain digits, `NaN`, `Infinity` or `-Infinity`.
+    Numeric,
+    /// As in `-$1,234.50`. Its digits together count the currency's smallest unit, whose real scale is `scale`.
+    Money {
+        scale: u8,
+    },
+    /// `\x` and hexadecimal digits.
+    Bytes,
+    /// `2024-02-03`, `0044-03-15 BC`, `infinity`.
+    Date,
+    /// `04:05:06.5`, up to `24:00:00`.
+    Time,
+    /// `2024-02-03 04:05:06.5`, with the eras and infinities of `Date`.
+    Timestamp,
+    /// As `Timestamp`, in UTC: `2024-02-03 04:05:06.5+00`.
+    TimestampTz,
+    Uuid,
+    /// ISO 8601, with months, days and time kept apart: `P1M-3DT0.5S`.
+    Interval,
+    /// PostgreSQL's array literal: `[0:1]={1,NULL}`. `element` is never itself an array.
+    Array {
+        element: Box<ColumnType>,
+        delimiter: u8,
+    },
+    /// Every other type, as the source's own text.
+    Text,
+}
