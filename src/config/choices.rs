@@ -1,0 +1,60 @@
+//! The settings that take one of a few words.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// Declares enums that are read and displayed in kebab case. The first variant is the default.
+macro_rules! choices {
+    ($($name:ident { $first:ident $(, $rest:ident)* })*) => {$(
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize, JsonSchema)]
+        #[serde(rename_all = "kebab-case")]
+        pub enum $name {
+            #[default]
+            $first,
+            $($rest,)*
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.serialize(f)
+            }
+        }
+    )*};
+}
+
+choices! {
+    Keyless { Stop, Skip, InsertsOnly }
+    Mode { Full, Realtime, Snapshot }
+    SnapshotMethod { Chunks, Consistent }
+    Layout { Envelope, Row }
+    Encoding { Avro, Json, AvroJson }
+    Framing { Registry, None }
+    BeforeImage { All, Key, None }
+    AfterImage { All, Updated }
+    Commits { Off, PerTransaction, PerTopic, PerTable, PerPartition }
+    Timestamps { Micros, Millis, String }
+    Decimals { Decimal, String, Double }
+    SubjectStrategy { Topic, Record, TopicRecord }
+    KeyEncoding { Json, Avro }
+    ShardFunction { Hash, Mod, Fixed }
+    Delivery { Guaranteed, AtLeastOnce }
+    OnOversize { Stop, DeadLetter }
+    OnTableError { Stop, SetAside }
+    Store { Kafka, File }
+    LogLevel { Info, Error, Warn, Debug, Trace }
+    LogFormat { Text, Json }
+    Operation { Insert, Update, Delete, Truncate }
+}
+
+/// What a message's key is made of.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Key {
+    #[default]
+    Row,
+    Table,
+    None,
+    Text(String),
+}

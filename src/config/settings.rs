@@ -1,0 +1,394 @@
+//! The settings' types. A field's doc comment is its entry in `docs/settings.md`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::choices::*;
+use super::{Connector, Pattern, Secret, TableBlock, units};
+use crate::model::TableName;
+
+/// Once loaded, every default is filled in and every path is absolute.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+pub struct Settings {
+    /// Names the slot, the publication and the topics: a lower-case letter, then up to 39 lower-case letters, digits
+    /// and `_`.
+    pub name: String,
+    /// Bytes in flight, the Kafka client's queue included: 1MiB to 64GiB. One larger change is let through alone.
+    #[serde(default = "default_memory_limit", with = "units::size")]
+    #[schemars(with = "String", extend("format" = "size"))]
+    pub memory_limit: usize,
+    /// The database, and which of its tables are published.
+    pub reader: Reader,
+    /// How the rows that a table already holds are copied.
+    #[serde(default)]
+    pub snapshot: Snapshot,
+    /// What a message looks like.
+    #[serde(default)]
+    pub formatter: Formatter,
+    /// Where Avro schemas are kept.
+    #[serde(default)]
+    pub registry: Registry,
+    /// The Kafka cluster, its topics, and which message goes where.
+    pub connector: Connector,
+    /// Where the restart point is kept.
+    #[serde(default)]
+    pub checkpoint: Checkpoint,
+    /// Messages that the application writes straight into the database's log.
+    #[serde(default)]
+    pub outbox: LogOutbox,
+    /// The status page, metrics, health checks and the built-in registry.
+    #[serde(default)]
+    pub http: Http,
+    /// What happens while the database, Kafka or the registry is away.
+    #[serde(default)]
+    pub retry: Retry,
+    /// The publisher's own log.
+    #[serde(default)]
+    pub log: Log,
+    /// When `status`, the health checks and the status page call a publisher unwell.
+    #[serde(default)]
+    pub status: Status,
+    /// Settings for some tables only. All blocks that match a table are merged, and the later one wins: `rename`,
+    /// `mask` and `add` entry by entry, every other key (lists too) as a whole.
+    #[serde(default, rename = "table")]
+    pub table_blocks: Vec<TableBlock>,
+}
+
+fn default_memory_limit() -> usize {
+    64 << 20
+}
+
+impl Settings {
+    /// The folder of the checkpoint file, the lock and the control socket.
+    pub fn state_dir(&self) -> PathBuf {
+        self.checkpoint.dir.join(&self.name)
+    }
+
+    pub fn dead_letter_topic(&self) -> String {
+        format!("{}.dead-letter", self.name)
+    }
+}
+
+/// What it takes to find a running publisher and judge it. It is loaded without any secret.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Instance {
+    pub name: String,
+    pub state_dir: PathBuf,
+    pub log: Log,
+    pub status: Status,
+}
+
+impl From<&Settings> for Instance {
+    fn from(settings: &Settings) -> Self {
+        let Settings { name, log, status, .. } = settings;
+        Self { name: name.clone(), state_dir: settings.state_dir(), log: log.clone(), status: status.clone() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+pub struct Reader {
+    /// The database, in a form that libpq takes: `postgres://cdc@db/shop` or `host=db user=cdc dbname=shop`.
+    pub url: Secret,
+    /// The tables to publish, as `schema.table` patterns. Unset: all user tables.
+    #[serde(default)]
+    #[schemars(length(min = 1))]
+    pub tables: Vec<Pattern>,
+    /// Patterns of tables to leave out.
+    #[serde(default)]
+    pub exclude: Vec<Pattern>,
+    /// The replication slot, created if it is missing.
+    #[serde(default = "default_slot")]
+    pub slot: String,
+    /// The publication, created if it is missing. One that someone else made is used as it is.
+    #[serde(default = "default_slot")]
+    pub publication: String,
+    /// What to do about a table with no replica identity. `inserts-only` publishes its inserts through a second
+    /// publication, which leaves its updates and deletes working.
+    #[serde(default)]
+    pub keyless: Keyless,
+    /// `full` copies the existing rows and streams changes, `realtime` only streams, and `snapshot` copies and exits,
+    /// with no slot.
+    #[serde(default)]
+    pub mode: Mode,
+    /// The encoding that the text of a `SQL_ASCII` database really has, by PostgreSQL's name for it, such as `LATIN1`.
+    pub encoding: Option<String>,
+    /// On PostgreSQL 17 and later, create a slot that standbys can keep in step.
+    #[serde(default = "yes")]
+    pub failover: bool,
+}
+
+fn default_slot() -> String {
+    "cdc_{name}".into()
+}
+
+pub(super) fn yes() -> bool {
+    true
+}
+
+impl Reader {
+    /// Whether the table is to be published. An empty `tables` means all.
+    pub fn matches(&self, table: &TableName) -> bool {
+        let any = |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.matches(table));
+        (self.tables.is_empty() || any(&self.tables)) && !any(&self.exclude)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default)]
+pub struct Snapshot {
+    /// `chunks` reads ranges of keys beside the running stream. `consistent` copies whole tables as of one moment,
+    /// while the stream waits.
+    pub method: SnapshotMethod,
+    /// How many database connections copy at once.
+    #[schemars(range(min = 1, max = 64))]
+    pub threads: usize,
+    /// The most rows in one chunk.
+    #[schemars(range(min = 1, max = 100_000_000))]
+    pub chunk_rows: usize,
+    /// The most rows copied in a second, by all connections together. Unset: no limit.
+    #[schemars(range(min = 1))]
+    pub max_rows_per_second: Option<u64>,
+}
+
+impl Default for Snapshot {
+    fn default() -> Self {
+        Self { method: SnapshotMethod::Chunks, threads: 2, chunk_rows: 20_000, max_rows_per_second: None }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default)]
+pub struct Formatter {
+    /// `envelope` has the operation and the row before and after it. `row` is the row alone, with a tombstone for a
+    /// delete.
+    pub layout: Layout,
+    /// How values are written. `avro-json` is Avro's own JSON encoding.
+    pub encoding: Encoding,
+    /// For `avro`: `registry` puts a zero byte and the 4-byte schema id before the datum, and `none` puts the id in the
+    /// header `cdc.schema`.
+    pub framing: Framing,
+    /// How much of the old row is published. `all` is whatever the database sent.
+    pub before_image: BeforeImage,
+    /// How much of an update's new row is published. `updated` is the key and the changed columns.
+    pub after_image: AfterImage,
+    /// Whether a transaction ends with commit messages, and how many.
+    pub commits: Commits,
+    /// The form of timestamps, times and `committed_at`.
+    pub timestamps: Timestamps,
+    /// The form of `numeric` values.
+    pub decimals: Decimals,
+    /// The secret of the `hash` mask, which publishes a value's HMAC-SHA-256 as hex.
+    pub mask_key: Option<Secret>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default)]
+pub struct Registry {
+    /// A Confluent-compatible registry. A login in the URL counts as `username` and `password`. Unset: the built-in
+    /// registry.
+    pub url: Option<String>,
+    /// The user for basic authentication.
+    pub username: Option<String>,
+    /// That user's password.
+    pub password: Option<Secret>,
+    /// A bearer token, in place of a user and a password.
+    pub token: Option<Secret>,
+    /// The certificates, as PEM, that vouch for the registry. Unset: the system's.
+    pub ca_file: Option<PathBuf>,
+    /// A client certificate, as PEM.
+    pub cert_file: Option<PathBuf>,
+    /// That certificate's private key, as PEM.
+    pub key_file: Option<PathBuf>,
+    /// What subjects are named after. Unset: chosen to suit the topic.
+    pub subject_strategy: Option<SubjectStrategy>,
+    /// The topic of the built-in registry, which all publishers share.
+    pub topic: String,
+}
+
+impl Default for Registry {
+    fn default() -> Self {
+        Self {
+            url: None,
+            username: None,
+            password: None,
+            token: None,
+            ca_file: None,
+            cert_file: None,
+            key_file: None,
+            subject_strategy: None,
+            topic: "_cdc.schemas".into(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default)]
+pub struct Checkpoint {
+    /// `kafka` keeps the checkpoint in a topic, with the file as a backup. `file` needs no such topic.
+    pub store: Store,
+    /// The checkpoint file, the lock and the control socket live in `{dir}/{name}/`.
+    pub dir: PathBuf,
+    /// The topic of the `kafka` store.
+    pub topic: String,
+    /// With `at-least-once` delivery, the longest time between two checkpoints.
+    #[serde(with = "units::duration")]
+    #[schemars(with = "String", extend("format" = "duration"))]
+    pub every: Duration,
+    /// With `at-least-once` delivery, the most messages between two checkpoints.
+    #[schemars(range(min = 1))]
+    pub every_messages: u64,
+}
+
+impl Default for Checkpoint {
+    fn default() -> Self {
+        Self {
+            store: Store::Kafka,
+            dir: "checkpoint".into(),
+            topic: "_cdc.{name}.checkpoint".into(),
+            every: Duration::from_secs(1),
+            every_messages: 100_000,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default)]
+pub struct LogOutbox {
+    /// Publish what `pg_logical_emit_message` writes with this prefix. Unset: nothing of it is published.
+    pub prefix: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default)]
+pub struct Http {
+    /// `host:port`, or `"off"`. While this is unset, a port that is taken is only a warning.
+    pub listen: Listen,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(try_from = "String", into = "String")]
+pub enum Listen {
+    #[default]
+    Default,
+    Off,
+    At(String),
+}
+
+impl Listen {
+    /// `host:port`, unless it is off.
+    pub fn address(&self) -> Option<&str> {
+        match self {
+            Self::Default => Some("127.0.0.1:8686"),
+            Self::Off => None,
+            Self::At(address) => Some(address),
+        }
+    }
+}
+
+impl TryFrom<String> for Listen {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let text = text.trim();
+        match text.rsplit_once(':') {
+            None if text.eq_ignore_ascii_case("off") => Ok(Self::Off),
+            Some((host, port)) if !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok() => {
+                Ok(Self::At(text.into()))
+            }
+            _ => Err(r#"write host:port, such as "127.0.0.1:8686", or "off""#),
+        }
+    }
+}
+
+impl From<Listen> for String {
+    fn from(listen: Listen) -> Self {
+        listen.address().unwrap_or("off").into()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default)]
+pub struct Retry {
+    /// Exit when a fault has lasted this long.
+    #[serde(with = "units::duration_or_never")]
+    #[schemars(with = "String", extend("format" = "duration"))]
+    pub give_up_after: Option<Duration>,
+    /// The longest pause between two tries.
+    #[serde(with = "units::duration")]
+    #[schemars(with = "String", extend("format" = "duration"))]
+    pub max_backoff: Duration,
+}
+
+impl Default for Retry {
+    fn default() -> Self {
+        Self { give_up_after: None, max_backoff: Duration::from_secs(5) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default)]
+pub struct Log {
+    /// The least important lines that are written.
+    pub level: LogLevel,
+    /// Lines for people, or a JSON object a line.
+    pub format: LogFormat,
+    /// Write the statistics report to the log at exit.
+    pub stats_on_exit: bool,
+    /// The folder where `start --daemon` writes `{name}.log`.
+    pub dir: PathBuf,
+    /// The size at which a daemon begins a new log file.
+    #[serde(with = "units::size")]
+    #[schemars(with = "String", extend("format" = "size"))]
+    pub max_size: u64,
+    /// How many full log files a daemon keeps.
+    #[schemars(range(max = 1000))]
+    pub keep: usize,
+}
+
+impl Default for Log {
+    fn default() -> Self {
+        Self {
+            level: LogLevel::Info,
+            format: LogFormat::Text,
+            stats_on_exit: false,
+            dir: "logs".into(),
+            max_size: 10 << 20,
+            keep: 5,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default)]
+pub struct Status {
+    /// The lag that is a warning.
+    #[serde(with = "units::duration")]
+    #[schemars(with = "String", extend("format" = "duration"))]
+    pub warn_lag: Duration,
+    /// The lag that is critical.
+    #[serde(with = "units::duration")]
+    #[schemars(with = "String", extend("format" = "duration"))]
+    pub max_lag: Duration,
+    /// The WAL held by the slot that is a warning.
+    #[serde(with = "units::size")]
+    #[schemars(with = "String", extend("format" = "size"))]
+    pub warn_wal: u64,
+    /// The WAL held by the slot that is critical.
+    #[serde(with = "units::size")]
+    #[schemars(with = "String", extend("format" = "size"))]
+    pub max_wal: u64,
+}
+
+impl Default for Status {
+    fn default() -> Self {
+        Self {
+            warn_lag: Duration::from_secs(60),
+            max_lag: Duration::from_secs(300),
+            warn_wal: 1 << 30,
+            max_wal: 8 << 30,
+        }
+    }
+}
