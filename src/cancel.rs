@@ -1,6 +1,6 @@
 //! A one-way flag that calls off blocking work. Every wait in the program looks at one at least each `TICK`.
 
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use crate::error::{Error, Result};
@@ -8,17 +8,25 @@ use crate::error::{Error, Result};
 pub const TICK: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Debug, Default)]
-pub struct Cancel(Arc<(Mutex<bool>, Condvar)>);
+pub struct Cancel(Arc<(Mutex<Option<Error>>, Condvar)>);
 
 impl Cancel {
     pub fn cancel(&self) {
-        let (flag, changed) = &*self.0;
-        *flag.lock().unwrap_or_else(PoisonError::into_inner) = true;
-        changed.notify_all();
+        self.fail(Error::cancelled());
+    }
+
+    /// Cancels because of an error. The first reason is kept, since later ones follow from it.
+    pub fn fail(&self, reason: Error) {
+        locked(&self.0.0).get_or_insert(reason);
+        self.0.1.notify_all();
+    }
+
+    pub fn reason(&self) -> Option<Error> {
+        locked(&self.0.0).clone()
     }
 
     pub fn is_cancelled(&self) -> bool {
-        *self.0.0.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.0.0).is_some()
     }
 
     pub fn check(&self) -> Result<()> {
@@ -27,9 +35,12 @@ impl Cancel {
 
     /// Sleeps, and fails as soon as the flag is raised.
     pub fn sleep(&self, time: Duration) -> Result<()> {
-        let (flag, changed) = &*self.0;
-        let guard = flag.lock().unwrap_or_else(PoisonError::into_inner);
-        drop(changed.wait_timeout_while(guard, time, |raised| !*raised));
+        drop(self.0.1.wait_timeout_while(locked(&self.0.0), time, |reason| reason.is_none()));
         self.check()
     }
+}
+
+/// Locks without minding poison: a panic on any thread ends the whole process.
+pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
