@@ -1,1 +1,19 @@
-//! The kafka module.
+//! What every user of Kafka shares: client settings, the meaning of errors, topics, and reading.
+
+mod admin;
+mod append;
+mod client;
+mod cluster;
+mod faults;
+mod fetch;
+mod properties;
+mod reading;
+mod topics;
+
+pub use append::Appender;
+pub use client::Detached;
+pub use cluster::{Cluster, PATIENCE};
+pub use faults::Complaints;
+pub use fetch::Record;
+pub use reading::{Isolation, Place, Reader, Scan};
+pub use topics::{TopicInfo, TopicSpec};

@@ -1,0 +1,191 @@
+//! One Kafka cluster as the settings describe it. Clients are made at first use, and every wait can be cancelled.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use rdkafka::ClientConfig;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+
+use super::Isolation;
+use super::client::{Client, supervise};
+use super::faults::{self, Complaints, Fault};
+use super::properties::{self, Properties};
+use crate::cancel::{Cancel, TICK};
+use crate::config::Settings;
+use crate::error::{Error, Result};
+
+/// How long a broker may stay silent before it counts as away.
+pub const PATIENCE: Duration = Duration::from_secs(8);
+/// The same, once every broker has refused the connection.
+const PATIENCE_WHEN_DOWN: Duration = Duration::from_secs(3);
+
+#[derive(Clone)]
+pub struct Cluster(pub(super) Arc<Shared>);
+
+pub(super) struct Shared {
+    pub brokers: String,
+    pub create_topics: bool,
+    pub replication_factor: Option<i32>,
+    client_id: String,
+    properties: Properties,
+    cancel: Cancel,
+    admin: Mutex<Option<Arc<Client>>>,
+    spare_reader: Mutex<Option<Client>>,
+}
+
+impl Cluster {
+    /// Checks `connector.properties`, and connects to nothing.
+    pub fn new(settings: &Settings, cancel: Cancel) -> Result<Self> {
+        // Started from here, OpenSSL does not tear itself down at exit, under clients that are still closing.
+        openssl::init();
+        let connector = &settings.connector;
+        Ok(Self(Arc::new(Shared {
+            brokers: connector.brokers.join(","),
+            create_topics: connector.create_topics,
+            replication_factor: connector.replication_factor,
+            client_id: format!("cdc.{}", settings.name),
+            properties: properties::translate(connector.properties.iter().map(|(name, value)| (&**name, &**value)))?,
+            cancel,
+            admin: Mutex::default(),
+            spare_reader: Mutex::default(),
+        })))
+    }
+
+    pub fn cancel(&self) -> &Cancel {
+        &self.0.cancel
+    }
+
+    /// `defaults`, overridden by `connector.properties`; only `debug` adds up. A setting with two names is found under
+    /// the one that Java uses too, and else under `message.max.bytes` and `message.timeout.ms`.
+    pub fn producer_config(&self, defaults: &[(&str, String)]) -> ClientConfig {
+        let mut config = ClientConfig::new();
+        config.set("client.id", &self.0.client_id).set("allow.auto.create.topics", "false");
+        config.set("socket.keepalive.enable", "true").set("socket.nagle.disable", "true");
+        config.set("reconnect.backoff.max.ms", "1000").set("enable.metrics.push", "false");
+        for (name, value) in defaults {
+            config.set(properties::canonical(name), value);
+        }
+        for (name, value) in &self.0.properties {
+            let ours = config.get(name).filter(|_| name == "debug").map(|ours| format!("{ours},")).unwrap_or_default();
+            config.set(name, ours + value);
+        }
+        let level = if config.get("debug").is_some() { RDKafkaLogLevel::Debug } else { RDKafkaLogLevel::Info };
+        config.set("bootstrap.servers", &self.0.brokers).set_log_level(level);
+        config
+    }
+
+    pub(super) fn client(&self, isolation: Isolation, fetch_wait: Duration) -> Result<Client> {
+        let mut config = self.producer_config(&[
+            ("queued.max.messages.kbytes", "4096".into()),
+            ("queued.min.messages", "10000".into()),
+            ("fetch.queue.backoff.ms", "5".into()),
+            ("fetch.error.backoff.ms", "50".into()),
+        ]);
+        // Left in, the size of the largest message would become the size of every fetch.
+        let largest = config.get("message.max.bytes").and_then(|bytes| bytes.parse::<u64>().ok()).unwrap_or(0);
+        config.remove("message.max.bytes");
+        if config.get("receive.message.max.bytes").is_none() {
+            config.set("receive.message.max.bytes", (largest + (256 << 20)).to_string());
+        }
+        let level = if isolation == Isolation::Committed { "read_committed" } else { "read_uncommitted" };
+        config.set("isolation.level", level).set("fetch.wait.max.ms", fetch_wait.as_millis().to_string());
+        config.set("enable.partition.eof", "true").set("auto.offset.reset", "error").set("check.crcs", "true");
+        Client::new(&config).map_err(|error| self.explain(&error, &Complaints::default()))
+    }
+
+    /// Decides between retrying and stopping, and names the cure. `complaints` are those of the client that failed.
+    pub fn explain(&self, error: &KafkaError, complaints: &Complaints) -> Error {
+        faults::classify(error, complaints, &self.0.brokers)
+    }
+
+    pub(super) fn judge(&self, fault: &Fault, complaints: &Complaints) -> Error {
+        faults::judge(fault, complaints, &self.0.brokers)
+    }
+
+    /// Makes a blocking call cancellable, by leaving it to finish on a thread of its own.
+    pub fn interruptible<T: Send + 'static>(&self, call: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+        self.0.cancel.check()?;
+        supervise(call, || self.0.cancel.check())
+    }
+
+    pub(super) fn admin(&self) -> Result<Arc<Client>> {
+        let mut admin = self.0.admin.lock().unwrap_or_else(PoisonError::into_inner);
+        Ok(match &*admin {
+            Some(client) => client.clone(),
+            None => admin.insert(Arc::new(self.client(Isolation::Uncommitted, TICK)?)).clone(),
+        })
+    }
+
+    pub(super) fn spare_reader(&self) -> MutexGuard<'_, Option<Client>> {
+        self.0.spare_reader.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Makes an administrative request, and gives up early when waiting for it is of no use.
+    pub(super) fn ask<T: Send + 'static>(
+        &self,
+        patience: Duration,
+        request: impl FnOnce(&Client) -> T + Send + 'static,
+    ) -> Result<T> {
+        self.0.cancel.check()?;
+        let client = self.admin()?;
+        client.complaints();
+        let began = Instant::now();
+        let caller = client.clone();
+        supervise(
+            move || request(&caller),
+            || {
+                self.0.cancel.check()?;
+                let complaints = client.complaints();
+                let down =
+                    patience <= PATIENCE && began.elapsed() > PATIENCE_WHEN_DOWN && complaints.all_down_since(began);
+                if down || complaints.refused() {
+                    // The next request logs in anew, and so is not judged by this client's complaints.
+                    *self.0.admin.lock().unwrap_or_else(PoisonError::into_inner) = None;
+                    return Err(self.judge(&Fault::new(Code::AllBrokersDown), complaints));
+                }
+                Ok(())
+            },
+        )
+    }
+
+    /// `ask`, for a request that can fail as a whole.
+    pub(super) fn ask_about<T: Send + 'static>(
+        &self,
+        patience: Duration,
+        request: impl FnOnce(&Client) -> Result<T, Fault> + Send + 'static,
+    ) -> Result<T> {
+        let client = self.admin()?;
+        self.ask(patience, request)?.map_err(|fault| self.judge(&fault, client.complaints()))
+    }
+
+    /// Tries again while the brokers do not agree yet on the topic that `attempt` names.
+    pub(super) fn settled<T>(&self, mut attempt: impl FnMut() -> Result<Result<T, (String, Fault)>>) -> Result<T> {
+        let began = Instant::now();
+        let mut pause = Duration::from_millis(5);
+        loop {
+            match attempt()? {
+                Ok(answer) => return Ok(answer),
+                Err((_, fault)) if fault.is_unsettled() && began.elapsed() < PATIENCE => self.0.cancel.sleep(pause)?,
+                Err((topic, fault)) => {
+                    return Err(self.judge(&fault, self.admin()?.complaints()).context(format_args!("topic {topic}")));
+                }
+            }
+            pause = (pause * 3 / 2).min(TICK);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn properties_override_defaults_under_either_name_and_debug_adds_up() {
+        let settings = Settings::from_toml("[connector.properties]\n'linger.ms' = '9'\ndebug = 'msg'");
+        let cluster = Cluster::new(&settings, Cancel::default()).unwrap();
+        let config = cluster.producer_config(&[("queue.buffering.max.ms", "1".into()), ("debug", "eos".into())]);
+        let found = ["linger.ms", "queue.buffering.max.ms", "debug"].map(|name| config.get(name));
+        assert_eq!(found, [Some("9"), None, Some("eos,msg")]);
+    }
+}

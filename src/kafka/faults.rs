@@ -1,0 +1,260 @@
+//! Decides which of Kafka's errors are retried and which need a person, and finds the cause behind a time-out.
+
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use rdkafka::ClientContext;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::ConsumerContext;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+
+use crate::error::{Error, Kind};
+
+/// librdkafka repeats an unchanged complaint every 30 s, so an older one is over.
+const COMPLAINT_LASTS: Duration = Duration::from_secs(40);
+
+/// What a client has said on the side. A call that fails for a wrong password or a closed port only times out.
+///
+/// A client's own context holds one of these, and passes `log` and `error` on to it.
+#[derive(Debug, Default)]
+pub struct Complaints(Mutex<Heard>);
+
+#[derive(Debug, Default)]
+struct Heard {
+    last: Option<Complaint>,
+    all_down: Option<Instant>,
+    count: u64,
+}
+
+#[derive(Clone, Debug)]
+struct Complaint {
+    code: Code,
+    reason: String,
+    at: Instant,
+}
+
+impl Complaint {
+    /// A connection that breaks during a login or a handshake has the same code as one that is turned down.
+    fn is_refusal(&self) -> bool {
+        let says = |words: &[&str]| words.iter().any(|word| self.reason.contains(word));
+        match self.code {
+            Code::Authentication => !says(&["transport failure", "Timed out", "Disconnected", "destroyed"]),
+            Code::SSL | Code::BrokerTransportFailure => {
+                says(&["certificate verify failed", "bad certificate", "certificate required", "unknown ca"])
+            }
+            _ => false,
+        }
+    }
+}
+
+impl Complaints {
+    fn heard(&self) -> std::sync::MutexGuard<'_, Heard> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn recent(&self) -> Option<Complaint> {
+        self.heard().last.clone().filter(|last| last.at.elapsed() < COMPLAINT_LASTS)
+    }
+
+    /// Whether a broker has turned down the login or a certificate, so that waiting longer is of no use.
+    pub fn refused(&self) -> bool {
+        self.recent().is_some_and(|last| last.is_refusal())
+    }
+
+    pub(super) fn all_down_since(&self, start: Instant) -> bool {
+        self.heard().all_down.is_some_and(|at| at >= start)
+    }
+
+    /// Rises with every log line and error.
+    pub(super) fn count(&self) -> u64 {
+        self.heard().count
+    }
+}
+
+impl ClientContext for Complaints {
+    fn log(&self, _: RDKafkaLogLevel, facility: &str, line: &str) {
+        tracing::debug!(target: "librdkafka", "{facility} {line}");
+        self.heard().count += 1;
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        tracing::debug!(target: "librdkafka", "{error}: {reason}");
+        let code = error.rdkafka_error_code().unwrap_or(Code::Fail);
+        let complaint = Complaint { code, reason: reason.into(), at: Instant::now() };
+        let outranked = self.refused() && !complaint.is_refusal();
+        let mut heard = self.heard();
+        heard.count += 1;
+        if code == Code::AllBrokersDown {
+            heard.all_down = Some(complaint.at);
+        } else if !outranked {
+            heard.last = Some(complaint);
+        }
+    }
+}
+
+impl ConsumerContext for Complaints {}
+
+/// An error code with the words that came with it.
+#[derive(Clone, Debug)]
+pub(super) struct Fault {
+    pub code: Code,
+    pub text: String,
+}
+
+impl Fault {
+    pub fn new(code: Code) -> Self {
+        Self { code, text: code.to_string() }
+    }
+
+    /// Whether the brokers may only need a moment to agree on a new topic or a new leader.
+    pub fn is_unsettled(&self) -> bool {
+        matches!(
+            self.code,
+            Code::UnknownTopicOrPartition
+                | Code::UnknownTopic
+                | Code::UnknownPartition
+                | Code::LeaderNotAvailable
+                | Code::NotLeaderForPartition
+                | Code::OffsetNotAvailable
+                | Code::FencedLeaderEpoch
+                | Code::UnknownLeaderEpoch
+        )
+    }
+}
+
+pub(super) fn classify(error: &KafkaError, complaints: &Complaints, brokers: &str) -> Error {
+    let unusable =
+        |why: &str| Error::settings(format!("the Kafka client cannot start: {why}"), "correct connector.properties");
+    let fault = match error {
+        // The error's own text would show the value.
+        KafkaError::ClientConfig(_, _, name, _) => return unusable(&format!("it refuses the value of {name}")),
+        KafkaError::ClientCreation(why) => return unusable(why),
+        KafkaError::Nul(_) => Fault::new(Code::InvalidTopic),
+        KafkaError::Transaction(error) => Fault { code: error.code(), text: error.string() },
+        other => match other.rdkafka_error_code() {
+            Some(code) => Fault::new(code),
+            None => Fault { code: Code::Fail, text: other.to_string() },
+        },
+    };
+    judge(&fault, complaints, brokers)
+}
+
+pub(super) fn judge(fault: &Fault, complaints: &Complaints, brokers: &str) -> Error {
+    let text = &fault.text;
+    let refusal = |fix: &str| Error::stop(format!("Kafka refused: {text}"), fix);
+    match fault.code {
+        Code::OperationTimedOut
+        | Code::TimedOutQueue
+        | Code::MessageTimedOut
+        | Code::RequestTimedOut
+        | Code::AllBrokersDown
+        | Code::BrokerTransportFailure
+        | Code::NetworkException
+        | Code::Resolve
+        | Code::SSL
+        | Code::Authentication
+        | Code::WaitingForCoordinator => silence(fault, complaints, brokers),
+        Code::SaslAuthenticationFailed | Code::UnsupportedSASLMechanism | Code::IllegalSASLState => refusal(LOGIN_FIX),
+        Code::TopicAuthorizationFailed => {
+            refusal("grant this user Create, Write, Read and DescribeConfigs on the publisher's topics")
+        }
+        Code::TransactionalIdAuthorizationFailed => {
+            refusal("grant this user Write on the transactional id, or set connector.transactional_id to one it has")
+        }
+        Code::ClusterAuthorizationFailed => refusal("grant this user IdempotentWrite on the cluster"),
+        Code::GroupAuthorizationFailed | Code::DelegationTokenAuthorizationFailed => {
+            refusal("grant this user the right that the broker's authorizer log names")
+        }
+        Code::MessageSizeTooLarge | Code::MessageBatchTooLarge | Code::InvalidMessageSize => {
+            refusal("raise the topic's max.message.bytes, and max.request.size in connector.properties")
+        }
+        Code::InvalidTopic => refusal("use a name of at most 249 letters, digits, '.', '_' and '-'"),
+        Code::InvalidPartitions => refusal("correct connector.partitions"),
+        Code::InvalidReplicationFactor | Code::InvalidReplicaAssignment => {
+            refusal("set connector.replication_factor to no more than the number of running brokers")
+        }
+        Code::InvalidConfig | Code::PolicyViolation => refusal(
+            "set connector.topic_config, partitions and replication_factor as the cluster allows, or make the topic yourself",
+        ),
+        Code::InvalidRecord => refusal("a compacted topic takes only messages with keys: see connector.key"),
+        Code::InvalidTimestamp => refusal("set this machine's clock right"),
+        Code::InvalidTransactionTimeout => {
+            refusal("set transaction.timeout.ms in connector.properties below the broker's transaction.max.timeout.ms")
+        }
+        Code::UnsupportedCompressionType => refusal("choose another compression.type in connector.properties"),
+        Code::TopicDeletionDisabled => refusal("set delete.topic.enable on the brokers"),
+        Code::UnsupportedVersion | Code::UnsupportedFeature | Code::UnsupportedForMessageFormat => refusal(
+            "use Kafka 2.8 or later; on a broker without transactions, set connector.delivery = \"at-least-once\"",
+        ),
+        Code::InvalidRequest | Code::InvalidRequiredAcks | Code::InvalidArgument | Code::NotConfigured => {
+            refusal("check the connector settings; the broker's log may say more")
+        }
+        Code::NotEnoughReplicas | Code::NotEnoughReplicasAfterAppend => Error::retry(format!("Kafka: {text}"))
+            .with_fix("bring the missing brokers back, or lower the topic's min.insync.replicas"),
+        // This code only says that an earlier error was fatal, and the error callback has told which.
+        Code::Fatal => match complaints.recent().filter(|last| last.code != Code::Fatal) {
+            Some(last) => judge(&Fault { code: last.code, text: last.reason }, complaints, brokers),
+            None => Error::retry(format!("Kafka: {text}")),
+        },
+        // The rest tell of moved leaders, fenced or timed-out transactions and full queues. A new client gets past them.
+        _ => Error::retry(format!("Kafka: {text}")),
+    }
+}
+
+const LOGIN_FIX: &str = "check sasl.mechanism, sasl.username and sasl.password in connector.properties";
+
+fn silence(fault: &Fault, complaints: &Complaints, brokers: &str) -> Error {
+    match complaints.recent() {
+        Some(last) if last.is_refusal() && last.code == Code::Authentication => {
+            Error::stop(format!("Kafka at {brokers} refused the login: {}", last.reason), LOGIN_FIX)
+        }
+        Some(last) if last.is_refusal() => Error::stop(
+            format!("TLS with Kafka at {brokers} failed: {}", last.reason),
+            "check ssl.ca.location and the client's certificate in connector.properties, and the broker's host name",
+        ),
+        last => {
+            let why = last.map_or_else(|| fault.text.clone(), |last| last.reason);
+            Error::new(Kind::Retry, format!("cannot reach Kafka at {brokers}: {why}")).with_fix(
+                "check that the brokers run, that connector.brokers and their advertised.listeners can be reached \
+                 from here, and security.protocol in connector.properties",
+            )
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn after(heard: &[(Code, &str)], error: KafkaError) -> Error {
+        let complaints = Complaints::default();
+        for (code, reason) in heard {
+            complaints.error(KafkaError::Global(*code), reason);
+        }
+        classify(&error, &complaints, "k1:9092")
+    }
+
+    const TIME_OUT: KafkaError = KafkaError::Flush(Code::OperationTimedOut);
+
+    #[test]
+    fn a_time_out_names_the_brokers_and_the_cause_behind_it() {
+        let heard = [(Code::BrokerTransportFailure, "Connection refused"), (Code::AllBrokersDown, "1/1 are down")];
+        let error = after(&heard, TIME_OUT);
+        assert_eq!((error.kind, &*error.cause), (Kind::Retry, "cannot reach Kafka at k1:9092: Connection refused"));
+    }
+
+    #[test]
+    fn a_refused_login_stops_but_one_that_was_cut_off_is_retried() {
+        let refused = (Code::Authentication, "SASL authentication error: Invalid username or password");
+        let cut = (Code::Authentication, "SASL PLAIN mechanism handshake failed: Local: Broker transport failure");
+        assert_eq!(after(&[refused, cut], TIME_OUT).kind, Kind::Stop);
+        assert_eq!(after(&[cut], TIME_OUT).kind, Kind::Retry);
+    }
+
+    #[test]
+    fn a_fatal_error_is_judged_by_what_caused_it() {
+        let fatal = KafkaError::MessageProduction(Code::Fatal);
+        assert_eq!(after(&[(Code::Fenced, "fenced")], fatal.clone()).kind, Kind::Retry);
+        assert_eq!(after(&[(Code::ClusterAuthorizationFailed, "no")], fatal).kind, Kind::Stop);
+    }
+}

@@ -1,0 +1,214 @@
+//! Describes, creates, lists and deletes topics.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::time::Duration;
+
+use rdkafka::consumer::Consumer;
+use rdkafka::error::RDKafkaErrorCode as Code;
+
+use super::admin::{self, ByTopic};
+use super::faults::Fault;
+use super::{Cluster, PATIENCE};
+use crate::error::{Error, Result};
+
+/// Topics a request, so that neither an answer's size nor the time it takes grows with the number of tables.
+const DESCRIBE_BATCH: usize = 500;
+const CHANGE_BATCH: usize = 100;
+/// The brokers touch their disks for each partition that is made or removed.
+const CHANGE_PATIENCE: Duration = Duration::from_secs(30);
+
+/// The settings that `TopicInfo::config` holds.
+const KEPT_CONFIG: &[&str] = &[
+    "cleanup.policy",
+    "delete.retention.ms",
+    "max.message.bytes",
+    "min.cleanable.dirty.ratio",
+    "min.insync.replicas",
+    "retention.bytes",
+    "retention.ms",
+    "segment.bytes",
+    "segment.ms",
+];
+
+/// Kafka's own default, for brokers that do not tell theirs.
+const DEFAULT_MAX_MESSAGE_BYTES: usize = 1_048_588;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TopicInfo {
+    pub name: String,
+    /// Differs when the topic is deleted and made again. Old brokers have none.
+    pub id: Option<String>,
+    pub partitions: i32,
+    pub max_message_bytes: usize,
+    pub compacted: bool,
+    pub config: BTreeMap<String, String>,
+}
+
+/// What is left out is the broker's choice.
+#[derive(Clone, Debug, Default)]
+pub struct TopicSpec {
+    pub name: String,
+    pub partitions: Option<i32>,
+    pub replication_factor: Option<i32>,
+    pub config: BTreeMap<String, String>,
+}
+
+/// The topics that exist, each with whether all its partitions have leaders.
+type Found = HashMap<String, (TopicInfo, bool)>;
+
+impl Cluster {
+    /// An entry for each name, which is None if there is no such topic.
+    pub fn describe(&self, names: &[&str]) -> Result<Vec<Option<TopicInfo>>> {
+        let mut found = Found::new();
+        let distinct: Vec<_> = BTreeSet::from_iter(names.iter().copied()).into_iter().collect();
+        for batch in distinct.chunks(DESCRIBE_BATCH) {
+            found.extend(self.settled(|| self.look_up(batch))?);
+        }
+        Ok(names.iter().map(|name| found.get(*name).map(|(info, _)| info.clone())).collect())
+    }
+
+    fn look_up(&self, names: &[&str]) -> Result<Result<Found, (String, Fault)>> {
+        let asked: Vec<_> = names.iter().map(|&name| name.to_owned()).collect();
+        let mut layouts = HashMap::new();
+        for (name, layout) in self.ask_about(PATIENCE, move |client| admin::layouts(client, &asked, PATIENCE))? {
+            match layout {
+                Ok(layout) => drop(layouts.insert(name, layout)),
+                Err(fault) if fault.code == Code::UnknownTopicOrPartition => {}
+                Err(fault) => return Ok(Err((name, fault))),
+            }
+        }
+        let mut found = Found::new();
+        if layouts.is_empty() {
+            return Ok(Ok(found));
+        }
+        let asked: Vec<_> = layouts.keys().cloned().collect();
+        for (name, config) in
+            self.ask_about(PATIENCE, move |client| admin::configs(client, &asked, KEPT_CONFIG, PATIENCE))?
+        {
+            let config = match config {
+                Ok(config) => config,
+                Err(fault) => return Ok(Err((name, fault))),
+            };
+            let Some(layout) = layouts.remove(&name) else { continue };
+            let limit = config.get("max.message.bytes").and_then(|bytes| bytes.parse().ok());
+            let info = TopicInfo {
+                name: name.clone(),
+                id: layout.id,
+                partitions: layout.partitions,
+                max_message_bytes: limit.unwrap_or(DEFAULT_MAX_MESSAGE_BYTES),
+                compacted: config.get("cleanup.policy").is_some_and(|policy| policy.contains("compact")),
+                config,
+            };
+            found.insert(name, (info, layout.has_leaders));
+        }
+        Ok(layouts.into_keys().next().map_or(Ok(found), |name| Err((name, Fault::new(Code::UnknownTopic)))))
+    }
+
+    /// Makes the topics that are missing, and describes all of them once they can be written.
+    pub fn create(&self, specs: &[TopicSpec]) -> Result<Vec<TopicInfo>> {
+        let distinct: BTreeMap<_, _> = specs.iter().rev().map(|spec| (spec.name.as_str(), spec)).collect();
+        let distinct: Vec<_> = distinct.into_values().collect();
+        let mut found = Found::new();
+        for batch in distinct.chunks(CHANGE_BATCH) {
+            let asked: Vec<_> = batch.iter().map(|&spec| spec.clone()).collect();
+            let made = self.ask_about(CHANGE_PATIENCE, move |client| admin::create(client, &asked, CHANGE_PATIENCE))?;
+            self.all_done(made, "creating", Code::TopicAlreadyExists)?;
+            let names: Vec<_> = batch.iter().map(|spec| spec.name.as_str()).collect();
+            found.extend(self.settled(|| {
+                Ok(self.look_up(&names)?.and_then(|found| {
+                    match names.iter().find(|&&name| !found.get(name).is_some_and(|(_, has_leaders)| *has_leaders)) {
+                        Some(&name) => Err((name.to_owned(), Fault::new(Code::LeaderNotAvailable))),
+                        None => Ok(found),
+                    }
+                }))
+            })?);
+        }
+        Ok(specs.iter().map(|spec| found[&spec.name].0.clone()).collect())
+    }
+
+    /// A topic that holds the publisher's own state: one partition, compacted, and never trimmed by age or size.
+    pub fn internal_topic(&self, name: &str, config: &[(&str, &str)]) -> Result<TopicInfo> {
+        let info = match self.describe(&[name])?.remove(0) {
+            Some(info) => info,
+            None if self.0.create_topics => {
+                let config = [("cleanup.policy", "compact")].iter().chain(config);
+                let spec = TopicSpec {
+                    name: name.into(),
+                    partitions: Some(1),
+                    replication_factor: self.0.replication_factor,
+                    config: config.map(|&(name, value)| (name.into(), value.into())).collect(),
+                };
+                self.create(&[spec])?.remove(0)
+            }
+            None => {
+                let options: String = config.iter().map(|(name, value)| format!(" --config {name}={value}")).collect();
+                return Err(Error::stop(
+                    format!("topic {name} does not exist, and connector.create_topics is off"),
+                    format!(
+                        "kafka-topics.sh --bootstrap-server {} --create --topic {name} --partitions 1 \
+                         --config cleanup.policy=compact{options}",
+                        self.0.brokers
+                    ),
+                ));
+            }
+        };
+        info.check_internal()?;
+        Ok(info)
+    }
+
+    /// A topic that does not exist is no error.
+    pub fn delete(&self, names: &[&str]) -> Result<()> {
+        let distinct: Vec<_> = BTreeSet::from_iter(names.iter().map(|&name| name.to_owned())).into_iter().collect();
+        distinct.chunks(CHANGE_BATCH).map(<[String]>::to_vec).try_for_each(|asked| {
+            let gone = self.ask_about(CHANGE_PATIENCE, move |client| admin::delete(client, &asked, CHANGE_PATIENCE))?;
+            self.all_done(gone, "deleting", Code::UnknownTopicOrPartition)
+        })
+    }
+
+    /// Every topic that this user may see, with its number of partitions.
+    pub fn list(&self) -> Result<BTreeMap<String, i32>> {
+        self.ask_about(PATIENCE, |client| match client.inner().fetch_metadata(None, PATIENCE) {
+            Ok(all) => {
+                Ok(all.topics().iter().map(|topic| (topic.name().into(), topic.partitions().len() as i32)).collect())
+            }
+            Err(error) => Err(Fault::new(error.rdkafka_error_code().unwrap_or(Code::Fail))),
+        })
+    }
+
+    fn all_done(&self, outcomes: ByTopic<()>, doing: &str, harmless: Code) -> Result<()> {
+        outcomes.into_iter().try_for_each(|(name, outcome)| match outcome {
+            Err(fault) if fault.code != harmless => {
+                Err(self.judge(&fault, self.admin()?.complaints()).context(format_args!("{doing} topic {name}")))
+            }
+            _ => Ok(()),
+        })
+    }
+}
+
+impl TopicInfo {
+    /// Whether the topic can hold state that must keep its order and never expire.
+    pub fn check_internal(&self) -> Result<()> {
+        let name = &self.name;
+        if self.partitions != 1 {
+            return Err(Error::stop(
+                format!("topic {name} has {} partitions, but its records must keep one order", self.partitions),
+                "use a topic with one partition and cleanup.policy=compact",
+            ));
+        }
+        let setting = |name: &str| self.config.get(name).map_or("", String::as_str);
+        let unlimited = |name| setting(name).is_empty() || setting(name).starts_with('-');
+        if setting("cleanup.policy").contains("delete") && !(unlimited("retention.ms") && unlimited("retention.bytes"))
+        {
+            return Err(Error::stop(
+                format!(
+                    "topic {name} has cleanup.policy={}, so Kafka would delete its records",
+                    setting("cleanup.policy")
+                ),
+                format!(
+                    "kafka-configs.sh --bootstrap-server BROKER --alter --topic {name} --add-config cleanup.policy=compact"
+                ),
+            ));
+        }
+        Ok(())
+    }
+}
