@@ -1,0 +1,230 @@
+"""Finds the programs that the test bed needs, and installs those that are missing.
+
+Invariant: a folder of the cache is either marked complete or about to be made again, under a lock, so any number of
+checkouts can share the cache. This file needs only the standard library: run by itself, it prints the path of a Python
+that has the test bed's packages.
+"""
+
+import fcntl
+import functools
+import hashlib
+import importlib.util
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tomllib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+OLDEST_POSTGRES = 14
+KAFKA_VERSION = "4.4.0"
+
+
+class BedError(Exception):
+    """The test bed cannot go on. The text says why and, where it can, what to do."""
+
+
+def cache() -> Path:
+    # Root's home is closed to the unprivileged account that has to run PostgreSQL.
+    base = "/var/cache" if os.geteuid() == 0 else os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    folder = Path(os.environ.get("TESTBED_CACHE") or Path(base) / "cdcPublisher-testbed").absolute()
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+@contextmanager
+def locked(name: str) -> Iterator[None]:
+    with open(cache() / f"{name}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def run(*command: str | Path) -> str:
+    """Runs a tool, and shows its output only if it fails."""
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, umask=0o022)
+    if done.returncode != 0:
+        raise BedError(f"{' '.join(map(str, command))} failed:\n{done.stdout[-4000:]}")
+    return done.stdout
+
+
+def cached(name: str, install: Callable[[Path], None]) -> Path:
+    """The cache's folder of this name, which `install` makes the first time."""
+    folder = cache() / name
+    complete = folder / ".complete"
+    if not complete.exists():
+        with locked(name):
+            if not complete.exists():
+                print(f"Installing {name} in {cache()}", file=sys.stderr)
+                shutil.rmtree(folder, ignore_errors=True)
+                install(folder)
+                complete.touch()
+    return folder
+
+
+def require(present: Callable[[], object], debian: str, fedora: str, brew: str) -> None:
+    """Installs Debian's packages unless `present` holds. On another system, names the command."""
+    if present():
+        return
+    if not shutil.which("apt-get"):
+        raise BedError(f"{debian} is needed\n  fix: sudo dnf install {fedora}   or   brew install {brew}")
+    as_root = [] if os.geteuid() == 0 else ["sudo"] if sys.stdin.isatty() else ["sudo", "-n"]
+    apt = [*as_root, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-o", "DPkg::Lock::Timeout=300", "-qq"]
+    with locked("apt"):
+        if present():
+            return
+        print(f"Installing {debian} with apt-get", file=sys.stderr)
+        try:
+            run(*apt, "update")
+            run(*apt, "install", "-y", "--no-install-recommends", *debian.split())
+        except (BedError, FileNotFoundError) as error:
+            raise BedError(f"{str(error).strip()}\n  fix: as root, run: apt-get install {debian}") from None
+    if not present():
+        raise BedError(f"this system's {debian} is too old\n  fix: install a newer one, and put it first on PATH")
+
+
+def program(name: str, debian: str = "", fedora: str = "", brew: str = "") -> str:
+    """The path of a program. Its packages have its name unless given."""
+    require(lambda: shutil.which(name), debian or name, fedora or debian or name, brew or debian or name)
+    return shutil.which(name) or name
+
+
+def python() -> Path:
+    requirements = CHECKOUT / "scripts/requirements.txt"
+    digest = hashlib.sha256(requirements.read_bytes() + (sys.base_prefix + sys.version).encode()).hexdigest()
+
+    def has_venv() -> bool:
+        importlib.invalidate_caches()
+        return importlib.util.find_spec("ensurepip") is not None
+
+    def install(folder: Path) -> None:
+        require(has_venv, "python3-venv", "python3", "python")
+        run(sys.executable, "-m", "venv", folder)
+        run(folder / "bin/python", "-m", "pip", "install", "--quiet", "--requirement", requirements)
+
+    return cached(f"python-{digest[:12]}", install) / "bin/python"
+
+
+def _version(*command: str | Path) -> tuple[int, ...]:
+    """The first version number that a command prints, or () if it cannot be run."""
+    try:
+        found = re.search(r'[ "](\d+(?:\.\d+)*)', re.sub(r"(?m)^.*Picked up.*$", "", run(*command)))
+    except (BedError, OSError):
+        return ()
+    return tuple(map(int, found[1].split("."))) if found else ()
+
+
+def _installed_postgres() -> dict[int, Path]:
+    """The folders that hold a server which is new enough, by major version."""
+    servers = [*Path("/usr").glob("lib/postgresql/*/bin/postgres"), *Path("/usr").glob("pgsql-*/bin/postgres")]
+    if on_path := shutil.which("postgres"):
+        servers.append(Path(on_path).resolve())
+    versions = ((_version(server, "--version"), server.parent) for server in servers)
+    return {version[0]: folder for version, folder in versions if version >= (OLDEST_POSTGRES,)}
+
+
+@functools.cache
+def postgres(version: int | None = None) -> Path:
+    """The folder of PostgreSQL's programs: the given major version, else TESTBED_POSTGRES, else the system's."""
+    version = version or int(os.environ.get("TESTBED_POSTGRES") or 0)
+    if not version:
+        require(_installed_postgres, "postgresql", "postgresql-server postgresql-contrib", "postgresql")
+        return max(_installed_postgres().items())[1]
+
+    def install(folder: Path) -> None:
+        conda = shutil.which("micromamba") or shutil.which("mamba") or shutil.which("conda")
+        if not conda:
+            raise BedError(
+                f"PostgreSQL {version} is not installed\n"
+                f"  fix: install it (postgresql-{version}), or put micromamba on PATH to have it taken from conda-forge"
+            )
+        run(conda, "create", "-qy", "-p", folder, "--override-channels", "-c", "conda-forge", f"postgresql={version}")
+
+    return _installed_postgres().get(version) or cached(f"postgresql-{version}", install) / "bin"
+
+
+@functools.cache
+def java() -> str:
+    require(lambda: _version("java", "-version") >= (17,), "default-jre-headless", "java-latest-openjdk", "openjdk")
+    return "java"
+
+
+def jars(name: str, *artifacts: str) -> str:
+    """A class path with these Maven artifacts (`group:artifact:version`) and all that they need."""
+
+    def install(folder: Path) -> None:
+        java()
+        maven = program("mvn", "maven")
+        dependency = "<dependency><groupId>{}</groupId><artifactId>{}</artifactId><version>{}</version></dependency>"
+        folder.mkdir()
+        (folder / "pom.xml").write_text(
+            "<project><modelVersion>4.0.0</modelVersion>"
+            "<groupId>testbed</groupId><artifactId>jars</artifactId><version>1</version><dependencies>"
+            + "".join(dependency.format(*artifact.split(":")) for artifact in artifacts)
+            + "</dependencies></project>"
+        )
+        with locked("maven"):
+            run(
+                maven,
+                "-q",
+                "-B",
+                "-f",
+                folder / "pom.xml",
+                "dependency:copy-dependencies",
+                f"-DoutputDirectory={folder}",
+            )
+
+    digest = hashlib.sha256(" ".join(artifacts).encode()).hexdigest()
+    return f"{cached(f'{name}-{digest[:8]}', install)}/*"
+
+
+def kafka(version: str = KAFKA_VERSION) -> str:
+    """The class path of a broker and its tools."""
+    return jars(
+        f"kafka-{version}",
+        "org.slf4j:slf4j-simple:1.7.36",
+        f"org.apache.kafka:kafka_2.13:{version}",
+        f"org.apache.kafka:kafka-tools:{version}",
+    )
+
+
+def cargo() -> str:
+    """Cargo, with the C tools and libraries that the crates build on."""
+    needed = tomllib.loads((CHECKOUT / "Cargo.toml").read_text())["package"]["rust-version"]
+    found = shutil.which("cargo") or shutil.which("cargo", path=Path.home() / ".cargo/bin")
+    if not found or _version(found, "--version") < tuple(map(int, needed.split("."))):
+        raise BedError(f"Rust {needed} or later is needed\n  fix: install it from https://rustup.rs, or: rustup update")
+    require(lambda: all(map(shutil.which, ["cc", "c++", "make"])), "build-essential", "gcc-c++ make", "gcc make")
+    program("pkg-config", fedora="pkgconf")
+    require(
+        lambda: subprocess.run(["pkg-config", "--exists", "openssl", "zlib"]).returncode == 0,
+        "libssl-dev zlib1g-dev",
+        "openssl-devel zlib-devel",
+        "openssl zlib",
+    )
+    return found
+
+
+def binary(profile: str = "debug") -> Path:
+    """Where the publisher is: TESTBED_BINARY, else this checkout's build."""
+    target = CHECKOUT / os.environ.get("CARGO_TARGET_DIR", "target")
+    return Path(os.environ.get("TESTBED_BINARY") or target / profile / "cdcPublisher").absolute()
+
+
+def build(profile: str = "debug") -> Path:
+    """Builds the publisher, unless TESTBED_BINARY names one."""
+    if not os.environ.get("TESTBED_BINARY"):
+        command = [cargo(), "build", "--locked", *(["--release"] if profile == "release" else [])]
+        if subprocess.run(command, cwd=CHECKOUT).returncode != 0:
+            raise BedError("the build failed")
+    return binary(profile)
+
+
+if __name__ == "__main__":
+    try:
+        print(python())
+    except BedError as failure:
+        sys.exit(f"error: {failure}")

@@ -1,0 +1,120 @@
+"""The fixtures of the end-to-end tests. docs/testing.md describes them."""
+
+import functools
+import os
+import signal
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import pytest
+
+from testbed import KafkaCluster, PostgresServer, Publisher, check_case, shared, tools
+from testbed.process import scratch
+
+PUBLISHERS = pytest.StashKey[list[Publisher]]()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_sessionstart(session):
+    """Starts the shared servers before any parallel worker, which then finds them through the environment."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if os.environ.get(shared.VARIABLE) or session.config.option.collectonly:
+        return
+    stack = ExitStack()
+    session.config.add_cleanup(stack.close)
+    try:
+        servers = stack.enter_context(shared.running(PostgresServer(), KafkaCluster()))
+    except tools.BedError as failure:
+        pytest.exit(str(failure), returncode=1)
+    file = scratch("shared") / "servers.json"
+    shared.describe(*servers, file)
+    os.environ[shared.VARIABLE] = str(file)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """Shows the publishers' logs beside a failure."""
+    report = yield
+    if report.failed and report.when == "call":
+        for publisher in item.stash.get(PUBLISHERS, []):
+            if publisher.folder.exists():
+                report.sections.append((f"log of publisher {publisher.name}", publisher.log[-8000:]))
+    return report
+
+
+@pytest.fixture(scope="session")
+def shared_servers():
+    return shared.attach(Path(os.environ[shared.VARIABLE]))
+
+
+@pytest.fixture(scope="session")
+def postgres(shared_servers):
+    """The shared PostgreSQL."""
+    return shared_servers[0]
+
+
+@pytest.fixture(scope="session")
+def kafka(shared_servers):
+    """The shared Kafka."""
+    return shared_servers[1]
+
+
+@pytest.fixture
+def cleanup():
+    """An ExitStack that is unwound after the test."""
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def make_db(postgres, kafka, cleanup):
+    """Makes a database on the shared server. It is dropped afterwards, with the topics that bear its name."""
+
+    def make(**options):
+        database = cleanup.enter_context(postgres.create_database(**options))
+        cleanup.callback(lambda: kafka.delete_topics(*(topic for topic in kafka.topics() if database.name in topic)))
+        return database
+
+    return make
+
+
+@pytest.fixture
+def db(make_db):
+    """An empty database, owned by a role that is no superuser."""
+    return make_db()
+
+
+@pytest.fixture
+def make_publisher(request, kafka, cleanup):
+    """Makes a publisher, by default between `db` and the shared Kafka."""
+
+    def make(settings=None, *, db=None, kafka=kafka):
+        publisher = cleanup.enter_context(Publisher(db or request.getfixturevalue("db"), kafka, settings))
+        request.node.stash.setdefault(PUBLISHERS, []).append(publisher)
+        return publisher
+
+    return make
+
+
+@pytest.fixture
+def publisher(make_publisher, db):
+    """A publisher of `db` with the default settings, not yet started."""
+    return make_publisher(db=db)
+
+
+@pytest.fixture
+def case(publisher):
+    """Checks a case of `sql>` and `want>` lines with `publisher`."""
+    return functools.partial(check_case, publisher)
+
+
+@pytest.fixture
+def private_postgres(cleanup):
+    """Starts a PostgreSQL server for this test alone. Takes the arguments of `PostgresServer`."""
+    return lambda *settings, **options: cleanup.enter_context(closing(PostgresServer(*settings, **options))).start()
+
+
+@pytest.fixture
+def private_kafka(cleanup):
+    """Starts a Kafka cluster for this test alone. Takes the arguments of `KafkaCluster`."""
+    return lambda *settings, **options: cleanup.enter_context(closing(KafkaCluster(*settings, **options))).start()
