@@ -1,5 +1,137 @@
-//! The command line.
+//! The command line. Each command has a file, with its `Args` and its `run`.
 
-pub fn main() -> std::process::ExitCode {
-    std::process::ExitCode::FAILURE
+mod checkpoint;
+mod manual;
+mod schema;
+mod snapshot;
+mod start;
+mod stats;
+mod status;
+mod stop;
+mod teardown;
+mod verify;
+
+mod daemon;
+mod logging;
+mod progress;
+mod report;
+mod running;
+mod signals;
+mod terminal;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::config::Source;
+use crate::error::Result;
+
+/// Publishes a database's change log to Kafka, exactly once
+#[derive(Parser)]
+#[command(name = env!("CARGO_BIN_NAME"), version, max_term_width = 110)]
+#[command(
+    after_help = "Exit codes: 0 done, 1 failed, 2 wrong usage or settings. `status` and `verify` have their own."
+)]
+struct Cli {
+    /// The settings file
+    #[arg(short, long, global = true, value_name = "PATH", default_value = "conf/cdcPublisher.toml")]
+    #[arg(help_heading = "Settings")]
+    config: PathBuf,
+
+    /// Override a setting, as in --set reader.mode=realtime
+    #[arg(id = "set", long, global = true, value_name = "KEY=VALUE", help_heading = "Settings")]
+    _set: Vec<String>,
+
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Publish, in the foreground or as a daemon
+    Start(start::Args),
+    /// End the running publisher cleanly, and wait for that
+    Stop(stop::Args),
+    /// Say in one line how the publisher is, with a monitoring plug-in's exit code
+    Status(status::Args),
+    /// Report what the running publisher has published, and how far behind it is
+    Stats(stats::Args),
+    /// Copy tables again while the stream goes on
+    Snapshot(snapshot::Args),
+    /// Compare topics with their tables, under live writes
+    Verify(verify::Args),
+    /// Print the Avro schemas of the published tables
+    Schema(schema::Args),
+    /// Show or move the restart point
+    Checkpoint(checkpoint::Args),
+    /// Drop the slot, the publications that the publisher made, and the checkpoint
+    Teardown(teardown::Args),
+    /// Print a shell's completion script
+    Completions(manual::CompletionArgs),
+    /// Print the manual page
+    Man(manual::ManArgs),
+}
+
+pub fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        // To a monitoring system, the usual 2 would mean that the publisher is down.
+        Err(error) if error.use_stderr() && command_name().as_deref() == Some("status") => {
+            let _ = error.print();
+            return status::UNKNOWN.into();
+        }
+        Err(error) => error.exit(),
+    };
+    match run(&Source { path: cli.config, overrides: overrides() }, cli.command) {
+        Ok(code) => code,
+        Err(error) if error == terminal::closed_pipe() => ExitCode::SUCCESS,
+        Err(error) => {
+            terminal::remark(format_args!("error: {error}"));
+            error.exit_code().into()
+        }
+    }
+}
+
+fn command_name() -> Option<String> {
+    Cli::command().ignore_errors(true).try_get_matches().ok()?.subcommand_name().map(str::to_owned)
+}
+
+/// Of a global option that stands both before and after the command's name, clap keeps only the later values.
+fn overrides() -> Vec<String> {
+    let mut words = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
+    let mut all = Vec::new();
+    while let Some(word) = words.next().filter(|word| word != "--") {
+        match word.strip_prefix("--set=") {
+            Some(value) => all.push(value.to_owned()),
+            None if word == "--set" => all.extend(words.next()),
+            None => {}
+        }
+    }
+    all
+}
+
+fn run(source: &Source, command: Command) -> Result<ExitCode> {
+    if !matches!(command, Command::Start(_)) {
+        logging::for_command();
+    }
+    match command {
+        Command::Start(args) => start::run(source, args),
+        Command::Stop(args) => stop::run(source, args),
+        Command::Status(args) => status::run(source, args),
+        Command::Stats(args) => stats::run(source, args),
+        Command::Snapshot(args) => snapshot::run(source, args),
+        Command::Verify(args) => verify::run(source, args),
+        Command::Schema(args) => schema::run(source, args),
+        Command::Checkpoint(args) => checkpoint::run(source, args),
+        Command::Teardown(args) => teardown::run(source, args),
+        Command::Completions(args) => manual::completions(args),
+        Command::Man(args) => manual::man(args),
+    }
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    let time = humantime::parse_duration(text.trim()).ok().filter(|time| !time.is_zero());
+    time.ok_or("write a time above zero, with its unit: 500ms, 30s, 5m")
 }

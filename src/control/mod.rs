@@ -1,1 +1,41 @@
-//! The control module.
+//! How commands find and reach the publisher that runs in a state folder: a lock, a socket, and a mark left by `stop`.
+
+mod lock;
+mod socket;
+
+use serde::{Deserialize, Serialize};
+
+pub use lock::{Lock, StopMark};
+pub use socket::{Server, ask};
+
+use crate::error::{Error, Kind};
+
+/// What a command can ask of a running publisher. `cli::running` answers each.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "request", rename_all = "kebab-case")]
+pub enum Request {
+    /// Answered with a `stats::View`.
+    Stats,
+    /// Answered, once publishing has ended, with what there is to say about the slot (an `Option<String>`).
+    Stop { drain: bool },
+}
+
+/// An error on its way from a publisher to the command that waits for it.
+#[derive(Serialize, Deserialize)]
+pub struct Fault {
+    settings: bool,
+    cause: String,
+    fix: Option<String>,
+}
+
+impl From<Error> for Fault {
+    fn from(Error { kind, cause, fix }: Error) -> Self {
+        Self { settings: kind == Kind::Settings, cause, fix }
+    }
+}
+
+impl From<Fault> for Error {
+    fn from(Fault { settings, cause, fix }: Fault) -> Self {
+        Self { kind: if settings { Kind::Settings } else { Kind::Stop }, cause, fix }
+    }
+}

@@ -1,38 +1,16 @@
 //! Judges a publisher by its progress. `status`, the health routes and the page all show this one verdict.
 
-use std::time::Duration;
-
 use serde::Serialize;
 
 use super::units::{bytes, rate, several, time};
 use super::{Level, State, View};
+use crate::config::Status;
 
 /// An idle publisher asks both servers something every few seconds, so a shorter silence means nothing.
 const NORMAL_SILENCE_SECONDS: f64 = 15.0;
 
-#[derive(Clone, Copy, Debug)]
-pub struct Limits {
-    pub warn_lag: Duration,
-    pub max_lag: Duration,
-    pub warn_wal: u64,
-    pub max_wal: u64,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self {
-            warn_lag: Duration::from_secs(60),
-            max_lag: Duration::from_secs(300),
-            warn_wal: 1 << 30,
-            max_wal: 8 << 30,
-        }
-    }
-}
-
-impl Limits {
-    fn of_wait(&self, seconds: f64) -> Level {
-        grade(seconds, self.warn_lag.as_secs_f64(), self.max_lag.as_secs_f64())
-    }
+fn grade_wait(seconds: f64, limits: &Status) -> Level {
+    grade(seconds, limits.warn_lag.as_secs_f64(), limits.max_lag.as_secs_f64())
 }
 
 fn grade<T: PartialOrd>(value: T, warning: T, critical: T) -> Level {
@@ -46,7 +24,7 @@ fn grade<T: PartialOrd>(value: T, warning: T, critical: T) -> Level {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(into = "&str")]
+#[serde(rename_all = "lowercase")]
 pub enum Condition {
     Starting,
     Standby,
@@ -61,18 +39,18 @@ pub enum Condition {
     Stopping,
 }
 
-impl From<Condition> for &str {
-    fn from(condition: Condition) -> Self {
-        match condition {
-            Condition::Starting => "starting",
-            Condition::Standby => "standby",
-            Condition::Idle => "idle",
-            Condition::Streaming => "streaming",
-            Condition::Copying => "copying",
-            Condition::Lagging => "lagging",
-            Condition::Stuck => "stuck",
-            Condition::Retrying => "retrying",
-            Condition::Stopping => "stopping",
+impl Condition {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Starting => "starting",
+            Self::Standby => "standby",
+            Self::Idle => "idle",
+            Self::Streaming => "streaming",
+            Self::Copying => "copying",
+            Self::Lagging => "lagging",
+            Self::Stuck => "stuck",
+            Self::Retrying => "retrying",
+            Self::Stopping => "stopping",
         }
     }
 }
@@ -88,20 +66,38 @@ pub struct Problem {
 pub struct Health {
     pub level: Level,
     pub condition: Condition,
+    /// Whether publishing has stood still for longer than `max_lag`.
+    pub stalled: bool,
     /// The problems in one line, or the main figures if there are none.
     pub summary: String,
     /// The worst first.
     pub problems: Vec<Problem>,
 }
 
+/// What `stats --json` and the HTTP port give.
+#[derive(Clone, Debug, Serialize)]
+pub struct Report {
+    pub health: Health,
+    #[serde(flatten)]
+    pub view: View,
+}
+
+impl Report {
+    pub fn of(view: View, limits: &Status) -> Self {
+        Self { health: Health::of(&view, limits), view }
+    }
+}
+
 impl Health {
-    pub fn of(view: &View, limits: &Limits) -> Self {
+    pub fn of(view: &View, limits: &Status) -> Self {
         let mut problems = Vec::new();
         let condition = match view.state {
             State::Streaming => progress(view, limits, &mut problems),
             State::Standby => Condition::Standby,
             State::Starting | State::Retrying | State::Stopping => interruption(view, limits, &mut problems),
         };
+        let stalled =
+            condition != Condition::Lagging && problems.iter().any(|problem| problem.level == Level::Critical);
         // A standby's figures of the slot date from when it was last in charge.
         if view.state != State::Standby {
             held_wal(view, limits, &mut problems);
@@ -114,14 +110,14 @@ impl Health {
         problems.retain(|problem| problem.level > Level::Ok);
         problems.sort_by_key(|problem| std::cmp::Reverse(problem.level));
         let level = problems.first().map_or(Level::Ok, |problem| problem.level);
-        Self { level, condition, summary: summary(view, condition, &problems), problems }
+        Self { level, condition, stalled, summary: summary(view, condition, &problems), problems }
     }
 }
 
-fn progress(view: &View, limits: &Limits, problems: &mut Vec<Problem>) -> Condition {
+fn progress(view: &View, limits: &Status, problems: &mut Vec<Problem>) -> Condition {
     let mut stuck = false;
     for (server, seconds) in [("Kafka", view.kafka_silent_seconds), ("the database", view.source_silent_seconds)] {
-        let level = limits.of_wait(seconds);
+        let level = grade_wait(seconds, limits);
         if level > Level::Ok && seconds > NORMAL_SILENCE_SECONDS {
             stuck = true;
             problems.push(Problem {
@@ -131,10 +127,10 @@ fn progress(view: &View, limits: &Limits, problems: &mut Vec<Problem>) -> Condit
             });
         }
     }
-    let level = limits.of_wait(view.lag.seconds);
+    let level = grade_wait(view.lag.seconds, limits);
     if level > Level::Ok {
         let mut cause = format!("the oldest unpublished change is {} old", time(view.lag.seconds));
-        if limits.of_wait(view.seconds_since_commit) > Level::Ok {
+        if grade_wait(view.seconds_since_commit, limits) > Level::Ok {
             stuck = true;
             cause += &format!(", and nothing has reached Kafka for {}", time(view.seconds_since_commit));
         }
@@ -153,10 +149,10 @@ fn progress(view: &View, limits: &Limits, problems: &mut Vec<Problem>) -> Condit
     }
 }
 
-fn interruption(view: &View, limits: &Limits, problems: &mut Vec<Problem>) -> Condition {
+fn interruption(view: &View, limits: &Status, problems: &mut Vec<Problem>) -> Condition {
     let seconds = view.interrupted_seconds.unwrap_or(0.0);
     let mut cause = format!("not publishing for {}", time(seconds));
-    let (mut level, mut fix) = (limits.of_wait(seconds.max(view.lag.seconds)), None);
+    let (mut level, mut fix) = (grade_wait(seconds.max(view.lag.seconds), limits), None);
     let condition = match view.state {
         State::Stopping => Condition::Stopping,
         State::Starting if view.failures == 0 => Condition::Starting,
@@ -173,7 +169,7 @@ fn interruption(view: &View, limits: &Limits, problems: &mut Vec<Problem>) -> Co
     condition
 }
 
-fn held_wal(view: &View, limits: &Limits, problems: &mut Vec<Problem>) {
+fn held_wal(view: &View, limits: &Status, problems: &mut Vec<Problem>) {
     let Some(source) = view.source else { return };
     problems.push(Problem {
         level: grade(source.wal_held, limits.warn_wal, limits.max_wal),
@@ -228,7 +224,7 @@ mod tests {
         stats.set_state(state);
         let mut view = stats.view();
         change(&mut view);
-        let health = Health::of(&view, &Limits::default());
+        let health = Health::of(&view, &Status::default());
         (health.level, health.condition)
     }
 

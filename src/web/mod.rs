@@ -1,1 +1,7 @@
-//! The web module.
+//! The HTTP port: the status page, metrics, health checks and the built-in registry. Every route only reads.
+
+mod metrics;
+mod server;
+pub mod status;
+
+pub use server::{Server, serve};

@@ -1,0 +1,125 @@
+//! Where the log goes, and in what form.
+
+use std::fs::{self, File};
+use std::io::{self, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use indicatif::MultiProgress;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::EnvFilter;
+use tracing_subscriber::fmt::writer::BoxMakeWriter;
+
+use crate::config::{Instance, Log, LogFormat, LogLevel};
+use crate::error::{Error, Result};
+
+/// For the commands that do one thing and end.
+pub fn for_command() {
+    let log = tracing_subscriber::fmt().with_env_filter(filter(LogLevel::Info)).log_internal_errors(false);
+    log.with_writer(io::stderr).with_ansi(colours()).with_target(false).without_time().init();
+}
+
+/// Logs to standard error, above the progress bars that it returns.
+pub fn to_stderr(log: &Log) -> MultiProgress {
+    let bars = MultiProgress::new();
+    let above = AboveBars(bars.clone());
+    install(log, BoxMakeWriter::new(Mutex::new(above)), colours());
+    bars
+}
+
+/// Logs to rotating files. Standard error follows them, so that the last words of a crash are there too.
+pub fn to_file(instance: &Instance) -> Result<()> {
+    let (path, log) = (file_path(instance), &instance.log);
+    let file = fs::create_dir_all(&log.dir).and_then(|()| open(&path)).map_err(|error| {
+        Error::stop(format!("cannot write {}: {error}", path.display()), "set log.dir to a folder that can be written")
+    })?;
+    let rotating = Rotating { path, file, max_size: log.max_size, keep: log.keep };
+    install(log, BoxMakeWriter::new(Mutex::new(rotating)), false);
+    Ok(())
+}
+
+pub fn file_path(instance: &Instance) -> PathBuf {
+    instance.log.dir.join(format!("{}.log", instance.name))
+}
+
+fn install(log: &Log, writer: BoxMakeWriter, colours: bool) {
+    let lines = tracing_subscriber::fmt().with_env_filter(filter(log.level)).log_internal_errors(false);
+    let lines = lines.with_writer(writer).with_target(false);
+    match log.format {
+        LogFormat::Text => lines.with_ansi(colours).init(),
+        LogFormat::Json => lines.json().flatten_event(true).init(),
+    }
+}
+
+/// Libraries log only warnings, because their debug lines can hold secrets.
+fn filter(level: LogLevel) -> EnvFilter {
+    let own = match level {
+        LogLevel::Error => LevelFilter::ERROR,
+        LogLevel::Warn => LevelFilter::WARN,
+        LogLevel::Info => LevelFilter::INFO,
+        LogLevel::Debug => LevelFilter::DEBUG,
+        LogLevel::Trace => LevelFilter::TRACE,
+    };
+    EnvFilter::new(format!("{},{}={own}", own.min(LevelFilter::WARN), env!("CARGO_CRATE_NAME")))
+}
+
+fn colours() -> bool {
+    io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+}
+
+struct AboveBars(MultiProgress);
+
+impl Write for AboveBars {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        self.0.suspend(|| io::stderr().write_all(line)).map(|()| line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// `shop.log` is the newest, then `shop.log.1`, and so on.
+struct Rotating {
+    path: PathBuf,
+    file: File,
+    max_size: u64,
+    keep: usize,
+}
+
+fn open(path: &Path) -> io::Result<File> {
+    let file = File::options().append(true).create(true).open(path)?;
+    rustix::stdio::dup2_stderr(&file)?;
+    Ok(file)
+}
+
+impl Rotating {
+    fn numbered(&self, number: usize) -> PathBuf {
+        if number == 0 { self.path.clone() } else { self.path.with_extension(format!("log.{number}")) }
+    }
+
+    fn rotate(&mut self) -> io::Result<()> {
+        // Some of these files do not exist yet.
+        let _ = fs::remove_file(self.numbered(self.keep));
+        for number in (0..self.keep).rev() {
+            let _ = fs::rename(self.numbered(number), self.numbered(number + 1));
+        }
+        self.file = open(&self.path)?;
+        Ok(())
+    }
+}
+
+impl Write for Rotating {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        let size = self.file.metadata()?.len();
+        if size > 0 && size + line.len() as u64 > self.max_size {
+            // If no new file can be made, the line is better kept in the full one than lost.
+            let _ = self.rotate();
+        }
+        self.file.write_all(line).map(|()| line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,207 @@
+//! What surrounds the pipeline while it runs: signals, the control socket, the HTTP port and systemd.
+//!
+//! Invariant: the socket answers for as long as the pipeline runs, whatever the pipeline waits for.
+
+use std::net::SocketAddr;
+use std::sync::{Arc, OnceLock};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use sd_notify::NotifyState;
+use serde::Serialize;
+use serde_json::Value;
+
+use super::daemon::{Caller, Outcome};
+use super::progress::Progress;
+use super::{report, signals};
+use crate::cancel::{Cancel, TICK};
+use crate::config::{Listen, LogFormat, Mode, Settings, Source};
+use crate::control::{self, Lock, Request};
+use crate::error::{Error, Kind, Result};
+use crate::pipeline::{self, Handle, Options};
+use crate::stats::health::{Condition, Report};
+use crate::stats::{State, Stats, View, units};
+use crate::web;
+
+/// How long a daemon's start-up may keep failing before its caller is told so. It outlasts the passing faults of a
+/// start, such as the slot of a killed predecessor that is still in use.
+const START_UP_PATIENCE: Duration = Duration::from_secs(10);
+
+/// How publishing ended, and what there is to say about the slot.
+type Ending = OnceLock<Result<Option<String>>>;
+
+pub struct Running<'a> {
+    pub source: &'a Source,
+    pub settings: &'a Settings,
+    pub lock: &'a Lock,
+    pub options: Options,
+}
+
+impl Running<'_> {
+    pub fn publish(&self, progress: Progress, caller: Option<&Caller>) -> Result<()> {
+        let settings = self.settings;
+        let (stats, handle, ending) = (Stats::new(&settings.name), Handle::default(), Arc::new(Ending::new()));
+        let stopper = handle.clone();
+        signals::on_signal(move || {
+            tracing::info!("stopping on a signal; a second one ends the process at once, which loses nothing");
+            stopper.stop();
+        })?;
+        tracing::info!(
+            "cdcPublisher {} starts {}, as process {}",
+            env!("CARGO_PKG_VERSION"),
+            settings.name,
+            std::process::id()
+        );
+        let http = self.listen(&stats)?;
+        let desk = Desk { stats: stats.clone(), handle: handle.clone(), ending: ending.clone() };
+        let _control = control::Server::start(&settings.state_dir(), self.lock, move |request| desk.answer(request))?;
+
+        let done = Cancel::default();
+        let watch = Watch { settings, stats: &stats, done: &done, http: http.as_ref().map(web::Server::address) };
+        let published = thread::scope(|scope| {
+            let watching = scope.spawn(|| watch.run(progress, caller).inspect_err(|_| handle.stop()));
+            let pipeline = scope.spawn(|| pipeline::run(self.source, self.options, stats.clone(), handle.clone()));
+            let published = pipeline.join().unwrap_or_else(|_| Err(panicked()));
+            done.cancel();
+            watching.join().unwrap_or_else(|_| Err(panicked())).and(published)
+        });
+
+        notify(&[NotifyState::Stopping]);
+        let view = stats.view();
+        let farewell = self.farewell(&view);
+        self.log_exit(view, published.is_ok(), farewell.as_deref());
+        let _ = ending.set(published.clone().map(|()| farewell));
+        published
+    }
+
+    fn listen(&self, stats: &Arc<Stats>) -> Result<Option<web::Server>> {
+        let listen = &self.settings.http.listen;
+        let Some(address) = listen.address() else { return Ok(None) };
+        let routes = web::status::routes(stats.clone(), self.settings.status.clone());
+        match web::serve(address, routes) {
+            Ok(server) => {
+                tracing::info!("the status page is at http://{}/", server.address());
+                Ok(Some(server))
+            }
+            Err(error) if *listen == Listen::Default => {
+                tracing::warn!("{}; going on without status page, metrics and registry: set http.listen", error.cause);
+                Ok(None)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// A slot that nobody reads fills the database's disk, so no exit leaves one behind in silence.
+    fn farewell(&self, view: &View) -> Option<String> {
+        let reader = &self.settings.reader;
+        if reader.mode == Mode::Snapshot {
+            return None;
+        }
+        let slot = &reader.slot;
+        let holds = match view.source {
+            _ if view.state == State::Standby => format!("once no instance runs, the slot {slot} holds WAL"),
+            Some(source) => format!("the slot {slot} now holds WAL ({} so far)", units::bytes(source.wal_held)),
+            None if view.ready => format!("the slot {slot} now holds WAL"),
+            None => format!("the slot {slot}, if an earlier start made it, holds WAL"),
+        };
+        Some(format!("{holds} until the publisher runs again; to release it for good, run `cdcPublisher teardown`"))
+    }
+
+    fn log_exit(&self, view: View, clean: bool, farewell: Option<&str>) {
+        if clean {
+            let messages = units::several(view.total.counts.messages as usize, "message");
+            tracing::info!("stopped after {}, having published {messages}", units::time(view.uptime_seconds));
+        }
+        if self.settings.log.stats_on_exit {
+            let report = Report::of(view, &self.settings.status);
+            match self.settings.log.format {
+                LogFormat::Text => tracing::info!("statistics\n{}", report::render(&report, report::Part::All)),
+                LogFormat::Json => tracing::info!(stats = serde_json::to_string(&report).ok(), "statistics"),
+            }
+        }
+        if let Some(farewell) = farewell {
+            tracing::warn!("{farewell}");
+        }
+    }
+}
+
+fn panicked() -> Error {
+    Error::stop("the publisher met a fault of its own", "start it again, and report the lines above")
+}
+
+/// Answers the control socket.
+struct Desk {
+    stats: Arc<Stats>,
+    handle: Handle,
+    ending: Arc<Ending>,
+}
+
+impl Desk {
+    fn answer(&self, request: Request) -> Result<Value> {
+        match request {
+            Request::Stats => reply(self.stats.view()),
+            Request::Stop { drain } => {
+                if drain {
+                    tracing::info!("catching up and then stopping, as `stop --drain` asks");
+                    self.handle.drain();
+                } else {
+                    tracing::info!("stopping, as `stop` asks");
+                    self.handle.stop();
+                }
+                reply(self.ending.wait().clone()?)
+            }
+        }
+    }
+}
+
+fn reply(value: impl Serialize) -> Result<Value> {
+    serde_json::to_value(value).map_err(|error| Error::new(Kind::Stop, format!("cannot write the answer: {error}")))
+}
+
+/// Looks at the pipeline from outside, and tells those who wait on it.
+struct Watch<'a> {
+    settings: &'a Settings,
+    stats: &'a Stats,
+    done: &'a Cancel,
+    http: Option<SocketAddr>,
+}
+
+impl Watch<'_> {
+    /// Fails if a daemon's start-up does.
+    fn run(&self, mut progress: Progress, caller: Option<&Caller>) -> Result<()> {
+        const SAMPLE_EVERY: Duration = Duration::from_secs(1);
+        let (mut ready, mut sampled) = (false, Instant::now());
+        while self.done.sleep(if ready { SAMPLE_EVERY } else { TICK / 4 }).is_ok() {
+            let Report { health, view } = Report::of(self.stats.view(), &self.settings.status);
+            if view.ready && !ready {
+                ready = true;
+                notify(&[NotifyState::Ready]);
+                if let Some(caller) = caller {
+                    caller.tell(&Outcome::Started { standby: view.state == State::Standby, http: self.http });
+                }
+            }
+            if sampled.elapsed() >= SAMPLE_EVERY {
+                sampled = Instant::now();
+                self.stats.sample();
+                progress.show(&view.snapshots);
+                let line = format!("{}: {}", health.condition.name(), units::printable(&health.summary));
+                notify(&[NotifyState::Status(&line)]);
+                // A publisher that retries is doing all that a restart would.
+                if !(health.stalled && health.condition == Condition::Stuck) {
+                    notify(&[NotifyState::Watchdog]);
+                }
+            }
+            let failing = !ready && caller.is_some() && view.uptime_seconds > START_UP_PATIENCE.as_secs_f64();
+            if let Some(error) = view.last_error.filter(|_| failing) {
+                return Err(Error { kind: Kind::Stop, cause: error.cause, fix: error.fix });
+            }
+        }
+        progress.show(&self.stats.view().snapshots);
+        Ok(())
+    }
+}
+
+/// Does nothing outside systemd.
+fn notify(states: &[NotifyState]) {
+    let _ = sd_notify::notify(states);
+}

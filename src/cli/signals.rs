@@ -1,0 +1,28 @@
+//! The first SIGTERM or Ctrl-C asks for a clean end, and the second ends the process at once.
+
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+use crate::cancel::Cancel;
+use crate::error::{Error, Kind, Result};
+
+pub fn on_signal(end: impl FnOnce() + Send + 'static) -> Result<()> {
+    let mut signals = Signals::new([SIGINT, SIGTERM])
+        .map_err(|error| Error::new(Kind::Stop, format!("cannot handle signals: {error}")))?;
+    std::thread::spawn(move || {
+        let mut received = signals.forever();
+        received.next();
+        end();
+        if let Some(signal) = received.next() {
+            let _ = signal_hook::low_level::emulate_default_handler(signal);
+        }
+    });
+    Ok(())
+}
+
+pub fn cancel_on_signal() -> Result<Cancel> {
+    let cancel = Cancel::default();
+    let raised = cancel.clone();
+    on_signal(move || raised.cancel())?;
+    Ok(cancel)
+}

@@ -1,0 +1,88 @@
+//! `start`: takes the lock, sets up the log, and publishes.
+
+use std::process::ExitCode;
+
+use super::daemon::{self, Caller, Outcome};
+use super::logging;
+use super::progress::Progress;
+use super::running::Running;
+use crate::config::{Instance, LogFormat, Source};
+use crate::control::{Lock, StopMark};
+use crate::error::{Error, Result};
+use crate::pipeline::Options;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Exit once the snapshot, and all that was committed before the start, are published
+    #[arg(long)]
+    pub until_caught_up: bool,
+
+    /// Detach, log to log.dir, and return once start-up has succeeded or failed
+    #[arg(long)]
+    daemon: bool,
+
+    /// For cron: start the daemon unless it is running or `stop` ended it, and say nothing if there is nothing to do
+    #[arg(long)]
+    pub ensure: bool,
+
+    /// Marks the copy of the process that `--daemon` starts
+    #[arg(long, hide = true)]
+    detached: bool,
+}
+
+pub fn run(source: &Source, args: Args) -> Result<ExitCode> {
+    if args.detached {
+        Ok(as_daemon(source, &args))
+    } else if args.daemon || args.ensure {
+        daemon::spawn(source, &args)
+    } else {
+        in_foreground(source, &args)
+    }
+}
+
+fn in_foreground(source: &Source, args: &Args) -> Result<ExitCode> {
+    let settings = source.load()?;
+    let progress = Progress::new(Some(logging::to_stderr(&settings.log)));
+    let published = Lock::exclusive(&settings).and_then(|lock| {
+        StopMark::of(&settings.state_dir()).clear()?;
+        let options = Options { until_caught_up: args.until_caught_up };
+        Running { source, settings: &settings, lock: &lock, options }.publish(progress, None)
+    });
+    match published {
+        Ok(()) => Ok(ExitCode::SUCCESS),
+        Err(error) if settings.log.format == LogFormat::Json => Ok(logged(&error)),
+        Err(error) => Err(error),
+    }
+}
+
+fn as_daemon(source: &Source, args: &Args) -> ExitCode {
+    let caller = Caller::detach();
+    // Kept to the end: only the lock's holder may write the log.
+    let mut held = None;
+    let published = source.load().and_then(|settings| {
+        let (instance, mark) = (Instance::from(&settings), StopMark::of(&settings.state_dir()));
+        held = if args.ensure { Lock::try_take(&instance.state_dir)? } else { Some(Lock::exclusive(&settings)?) };
+        let Some(lock) = held.as_ref().filter(|_| !args.ensure || mark.set_at().is_none()) else {
+            return Ok(Outcome::NothingToDo);
+        };
+        mark.clear()?;
+        logging::to_file(&instance)?;
+        let options = Options { until_caught_up: args.until_caught_up };
+        Running { source, settings: &settings, lock, options }.publish(Progress::new(None), Some(&caller))?;
+        Ok(Outcome::Finished)
+    });
+    let (outcome, code) = match published {
+        Ok(outcome) => (outcome, ExitCode::SUCCESS),
+        Err(error) => (Outcome::Failed(error.clone().into()), logged(&error)),
+    };
+    caller.tell(&outcome);
+    code
+}
+
+fn logged(error: &Error) -> ExitCode {
+    match &error.fix {
+        Some(fix) => tracing::error!("{}; fix: {fix}", error.cause),
+        None => tracing::error!("{}", error.cause),
+    }
+    error.exit_code().into()
+}

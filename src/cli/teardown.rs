@@ -1,0 +1,13 @@
+//! `teardown`.
+
+use std::process::ExitCode;
+
+use crate::config::Source;
+use crate::error::{Error, Kind, Result};
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: &Source, _: Args) -> Result<ExitCode> {
+    Err(Error::new(Kind::Stop, "`teardown` is not built yet"))
+}
