@@ -1,1 +1,160 @@
-//! The formatter module.
+//! Turns changes into messages: layouts, encodings, keys and partitions. It does no I/O of its own.
+//!
+//! Invariant: the same changes and settings give the same messages at the same positions, and a call that fails
+//! leaves no trace in them. Once its buffers have grown, formatting a row allocates nothing.
+
+mod bindings;
+mod change;
+mod commits;
+mod encoding;
+mod frame;
+mod key;
+mod layout;
+mod names;
+mod notice;
+mod outbox;
+mod plan;
+mod record;
+mod shard;
+mod topic;
+mod value;
+
+pub use bindings::{Bindings, SchemaWant, TopicWant};
+pub use notice::{Notice, Reason};
+pub use plan::Plan;
+
+use crate::config::{Commits, Settings};
+use crate::error::Result;
+use crate::model::{Change, Message, Messages, Op, Position, Span, Transaction};
+
+/// What is left for the caller to do about a change.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Outcome {
+    /// The source did not send one of the row's values, and the topic needs it: the row must follow as a snapshot row.
+    pub read_again: bool,
+    /// The layout has no form for the change, which is a truncate.
+    pub unpublishable: bool,
+}
+
+pub struct Formatter {
+    settings: Settings,
+    buffers: Buffers,
+    counts: commits::Counts,
+    outbox: outbox::Outbox,
+}
+
+/// Memory that one message after another is written with.
+#[derive(Default)]
+struct Buffers {
+    /// Those of the old row and of the new one.
+    gaps: [record::Gaps; 2],
+    scratch: value::Scratch,
+}
+
+impl Formatter {
+    pub fn new(settings: &Settings) -> Self {
+        Self {
+            settings: settings.clone(),
+            buffers: Buffers::default(),
+            counts: commits::Counts::default(),
+            outbox: outbox::Outbox::default(),
+        }
+    }
+
+    /// Appends the change's messages, and counts it in the open transaction.
+    pub fn change(
+        &mut self,
+        plan: &Plan,
+        change: &Change,
+        bindings: &mut dyn Bindings,
+        out: &mut Messages,
+    ) -> Result<Outcome> {
+        self.counts.settle();
+        let table = &**plan.table();
+        let plan = match (&plan.kind, change.op, change.after) {
+            (plan::Kind::Changes(plan), ..) => plan,
+            (plan::Kind::Outbox(columns), Op::Insert, Some(row)) => {
+                let write = |out: &mut Messages| {
+                    self.outbox.row((table, columns), row, change.position, &self.settings, bindings, out)
+                };
+                return all_or_nothing(out, write).map(|()| Outcome::default());
+            }
+            (plan::Kind::Outbox(_), ..) => return Ok(Outcome::default()),
+        };
+        let to = plan.snapshot.as_ref().filter(|_| change.transaction.is_none()).unwrap_or(&plan.stream);
+        let (first, encoding, buffers) = (out.list.len(), self.settings.formatter.encoding, &mut self.buffers);
+        let outcome = all_or_nothing(out, |out| {
+            change::Writer { table, plan, to, encoding, buffers, out, part: 0 }.change(change)
+        })?;
+        if self.settings.formatter.commits != Commits::Off && change.transaction.is_some() {
+            self.counts.note(&plan.stream, &out.list[first..]);
+        }
+        Ok(outcome)
+    }
+
+    /// Takes the latest change out of the counts, when its messages are not going to be published.
+    pub fn withdraw(&mut self) {
+        self.counts.withdraw();
+    }
+
+    /// Appends the commit messages that the settings ask for, from `position` on, and starts counting anew.
+    pub fn commit(
+        &mut self,
+        transaction: Transaction,
+        position: Position,
+        bindings: &mut dyn Bindings,
+        out: &mut Messages,
+    ) -> Result<()> {
+        if self.settings.formatter.commits == Commits::Off {
+            return Ok(());
+        }
+        all_or_nothing(out, |out| self.counts.commit(transaction, position, &self.settings, bindings, out))
+    }
+
+    /// Appends the message that `content`, which the application wrote into the log, describes.
+    pub fn outbox_message(
+        &mut self,
+        content: &[u8],
+        position: Position,
+        bindings: &mut dyn Bindings,
+        out: &mut Messages,
+    ) -> Result<()> {
+        self.counts.settle();
+        all_or_nothing(out, |out| self.outbox.message(content, position, &self.settings, bindings, out))
+    }
+
+    /// Appends a message for the dead-letter topic.
+    pub fn notice(
+        &mut self,
+        notice: &Notice,
+        position: Position,
+        bindings: &mut dyn Bindings,
+        out: &mut Messages,
+    ) -> Result<()> {
+        let route = bindings.route(&topic::other(&self.settings.dead_letter_topic(), Some(1), &self.settings))?;
+        // No two notices share a key, so that even a compacted topic keeps them all.
+        let key = out.append(format!(r#"{{"cdc.notice":"{position}"}}"#).as_bytes());
+        notice.write(&mut out.bytes);
+        let (key, value) = (Some(key), Some(out.span_from(key.end)));
+        out.list.push(Message {
+            route: route.id,
+            partition: 0,
+            position,
+            op: None,
+            key,
+            value,
+            headers: Span::default(),
+        });
+        Ok(())
+    }
+}
+
+#[inline]
+fn all_or_nothing<T>(out: &mut Messages, write: impl FnOnce(&mut Messages) -> Result<T>) -> Result<T> {
+    let (list, headers, bytes) = (out.list.len(), out.headers.len(), out.bytes.len());
+    write(out).inspect_err(|_| {
+        out.list.truncate(list);
+        out.headers.truncate(headers);
+        out.bytes.truncate(bytes);
+    })
+}

@@ -1,0 +1,34 @@
+//! What formatting needs from the world outside: topics, and ids for schemas.
+
+use crate::error::Result;
+use crate::model::{Route, TableName};
+
+/// Is asked when a plan is made or a topic is first met, never for each message.
+pub trait Bindings {
+    /// Each pair of topic and table gets a small id of its own, and the same one when it is asked for again.
+    fn route(&mut self, want: &TopicWant) -> Result<Route>;
+
+    fn schema_id(&mut self, want: &SchemaWant) -> Result<u32>;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TopicWant {
+    pub topic: String,
+    pub table: Option<TableName>,
+    /// Whether several tables may write it.
+    pub shared: bool,
+    pub partitions: Option<i32>,
+    pub replication_factor: Option<i32>,
+    pub compact: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SchemaWant {
+    pub topic: String,
+    /// Whether the topic may hold records of several names.
+    pub shared: bool,
+    pub is_key: bool,
+    /// With its namespace.
+    pub record_name: String,
+    pub text: String,
+}

@@ -1,0 +1,71 @@
+//! How a reader learns which schema a key or a value was written with.
+
+use super::bindings::{Bindings, SchemaWant, TopicWant};
+use crate::config::{self, Encoding, Framing};
+use crate::error::Result;
+use crate::model::Messages;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Frame {
+    /// Plain JSON has no schema.
+    Bare,
+    /// A zero byte and the id come before the datum.
+    Prefix(u32),
+    Header(&'static str, u32),
+}
+
+impl Frame {
+    pub fn for_value(
+        schema: &serde_json::Value,
+        topic: &TopicWant,
+        style: &config::Formatter,
+        bindings: &mut dyn Bindings,
+    ) -> Result<Self> {
+        if style.encoding == Encoding::Json {
+            return Ok(Self::Bare);
+        }
+        let id = bindings.schema_id(&want(schema, topic, false))?;
+        let prefixed = style.encoding == Encoding::Avro && style.framing == Framing::Registry;
+        Ok(if prefixed { Self::Prefix(id) } else { Self::Header("cdc.schema", id) })
+    }
+
+    pub fn for_avro_key(
+        schema: &serde_json::Value,
+        topic: &TopicWant,
+        style: &config::Formatter,
+        bindings: &mut dyn Bindings,
+    ) -> Result<Self> {
+        let id = bindings.schema_id(&want(schema, topic, true))?;
+        Ok(if style.framing == Framing::Registry { Self::Prefix(id) } else { Self::Header("cdc.key_schema", id) })
+    }
+
+    /// Begins a key or a value, and returns where its bytes start.
+    #[inline]
+    pub fn open(self, out: &mut Messages) -> usize {
+        if let Self::Header(name, id) = self {
+            header(out, name, itoa::Buffer::new().format(id).as_bytes());
+        }
+        let start = out.bytes.len();
+        if let Self::Prefix(id) = self {
+            let [a, b, c, d] = id.to_be_bytes();
+            out.bytes.extend_from_slice(&[0, a, b, c, d]);
+        }
+        start
+    }
+}
+
+/// Adds a header to the message that is being written.
+pub fn header(out: &mut Messages, name: &str, value: &[u8]) {
+    let header = (out.append(name.as_bytes()), out.append(value));
+    out.headers.push(header);
+}
+
+fn want(schema: &serde_json::Value, topic: &TopicWant, is_key: bool) -> SchemaWant {
+    SchemaWant {
+        topic: topic.topic.clone(),
+        shared: topic.shared,
+        is_key,
+        record_name: schema["name"].as_str().expect("every schema is a named record").to_owned(),
+        text: schema.to_string(),
+    }
+}

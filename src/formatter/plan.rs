@@ -1,0 +1,227 @@
+//! Everything that can be decided about a table's messages before its first row.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::bindings::{Bindings, TopicWant};
+use super::frame::Frame;
+use super::key::{JsonKey, MarkerKey, MessageKey};
+use super::layout::envelope::{self, Envelope};
+use super::layout::row::Row;
+use super::outbox::OutboxColumns;
+use super::record::Record;
+use super::shard::{Rule, Shard};
+use super::topic;
+use super::value::Scratch;
+use crate::config::{self, AfterImage, Commits, Key, Operation, Settings, TableSettings};
+use crate::error::{Error, Result};
+use crate::model::{Change, Route, Table};
+
+/// How one version of a table is published. Making it is all the I/O that its messages need.
+pub struct Plan {
+    table: Arc<Table>,
+    pub(super) kind: Kind,
+}
+
+pub(super) enum Kind {
+    Changes(Box<ChangePlan>),
+    Outbox(OutboxColumns),
+}
+
+pub(super) struct ChangePlan {
+    pub record: Record,
+    pub layout: Layout,
+    pub stream: Arc<Destination>,
+    /// Where a copy's messages go, if not with the stream.
+    pub snapshot: Option<Destination>,
+    /// The columns whose change moves a row to another key or partition.
+    pub placed_by: Vec<usize>,
+    pub tombstones: bool,
+    /// Holds for the delete and the insert that a moved row becomes, too.
+    pub skip: Vec<Operation>,
+    placement: String,
+}
+
+pub(super) enum Layout {
+    Envelope(Envelope),
+    Row(Row),
+}
+
+/// One table in one topic.
+pub(super) struct Destination {
+    pub table: String,
+    pub topic: TopicWant,
+    pub route: Route,
+    pub key: MessageKey,
+    pub marker_key: MarkerKey,
+    pub value: Frame,
+    pub shard: Shard,
+}
+
+impl Plan {
+    pub fn new(table: Arc<Table>, settings: &Settings, bindings: &mut dyn Bindings) -> Result<Self> {
+        let own = settings.table(&table.name);
+        let kind = match &own.outbox {
+            Some(outbox) => Kind::Outbox(OutboxColumns::new(&table, outbox, &own)?),
+            None => Kind::Changes(Box::new(ChangePlan::new(&table, &own, settings, bindings)?)),
+        };
+        Ok(Self { table, kind })
+    }
+
+    pub fn table(&self) -> &Arc<Table> {
+        &self.table
+    }
+
+    /// The stream's route, then that of a separate snapshot topic. An outbox has none of its own.
+    pub fn routes(&self) -> Vec<Route> {
+        let Kind::Changes(plan) = &self.kind else { return Vec::new() };
+        std::iter::once(&*plan.stream).chain(&plan.snapshot).map(|destination| destination.route).collect()
+    }
+
+    /// Describes the key and the shard rule. While it and the partition count stay the same, no row moves.
+    pub fn placement(&self) -> String {
+        match &self.kind {
+            Kind::Changes(plan) => plan.placement.clone(),
+            Kind::Outbox(_) => "outbox".into(),
+        }
+    }
+
+    /// The scale of each column that is published as an Avro decimal, or an array of them.
+    pub fn decimal_scales(&self) -> BTreeMap<String, u8> {
+        let Kind::Changes(plan) = &self.kind else { return BTreeMap::new() };
+        if matches!(plan.stream.value, Frame::Bare) {
+            return BTreeMap::new();
+        }
+        let fields = self.table.columns.iter().zip(&plan.record.fields);
+        fields.filter_map(|(column, field)| Some((column.name.clone(), field.codec.decimal_scale()?))).collect()
+    }
+
+    /// The row's key as JSON, whatever the messages are keyed by.
+    pub fn key_text(&self, change: &Change) -> Option<String> {
+        let row = change.after.or(change.before).filter(|_| !self.table.key.is_empty())?;
+        let mut text = Vec::new();
+        JsonKey::new(&self.table, &self.table.key, false).write(row, &mut Scratch::default(), &mut text);
+        String::from_utf8(text).ok()
+    }
+}
+
+impl ChangePlan {
+    fn new(table: &Table, own: &TableSettings, settings: &Settings, bindings: &mut dyn Bindings) -> Result<Self> {
+        let style = &settings.formatter;
+        let record = Record::new(table, style)?;
+        let rule = Rule::new(table, own)?;
+        let keyed = own.key == Key::Row && !table.key.is_empty();
+        let (layout, schema) = match own.layout {
+            config::Layout::Envelope => (
+                Layout::Envelope(Envelope::new(table, &record, own, style.timestamps)),
+                envelope::schema(Some((table, &record)), style),
+            ),
+            config::Layout::Row => {
+                check_row_layout(table, keyed, own, settings)?;
+                (Layout::Row(Row::new(table)), record.schema(table))
+            }
+        };
+
+        let mut bind = |template: &str| {
+            let topic = topic::of_table(template, table, own, settings)?;
+            check_compaction(topic.compact, keyed, &topic, table, own)?;
+            let route = bindings.route(&topic)?;
+            check_compaction(route.compacted, keyed, &topic, table, own)?;
+            check_partition(&rule, route, &topic)?;
+            // Before the row's key, which is to be the latest version of their subject.
+            let marker_key = match layout {
+                Layout::Envelope(_) => MarkerKey::new(&own.key, &topic, settings, bindings)?,
+                Layout::Row(_) => MarkerKey::Json,
+            };
+            let key = MessageKey::new(&own.key, table, &record, &topic, settings, bindings)?;
+            let shard = Shard::new(&rule, table, topic.shared, matches!(key, MessageKey::Json(_)), route.partitions);
+            let value = Frame::for_value(&schema, &topic, style, bindings)?;
+            Ok(Destination { table: table.name.to_string(), topic, route, key, marker_key, value, shard })
+        };
+        let stream = bind(&own.topic)?;
+        let snapshot = settings.connector.snapshot_topic.as_deref().map(bind).transpose()?;
+
+        let key_columns = if keyed { &table.key[..] } else { &[] };
+        let mut placed_by = [key_columns, rule.columns(table)].concat();
+        placed_by.sort_unstable();
+        placed_by.dedup();
+        let placement = placement(table, &rule, keyed, stream.topic.shared);
+        let tombstones = own.compact && keyed && own.layout != config::Layout::Row;
+        Ok(Self {
+            record,
+            layout,
+            stream: Arc::new(stream),
+            snapshot,
+            placed_by,
+            tombstones,
+            skip: own.skip.clone(),
+            placement,
+        })
+    }
+}
+
+fn placement(table: &Table, rule: &Rule, keyed: bool, shared: bool) -> String {
+    let rule_text = rule.describe(table);
+    if !keyed && !matches!(rule, Rule::RowKey) {
+        return format!("no row key, {rule_text}");
+    }
+    let columns = table.key.iter().map(|&place| table.columns[place].name.as_str());
+    let names: Vec<_> = shared.then_some("cdc.table").into_iter().chain(columns).collect();
+    format!("key ({}), {rule_text}", names.join(", "))
+}
+
+fn check_row_layout(table: &Table, keyed: bool, own: &TableSettings, settings: &Settings) -> Result<()> {
+    let name = &table.name;
+    let has_deletes = table.columns.iter().any(|column| column.in_identity) && !own.skip.contains(&Operation::Delete);
+    if has_deletes && !keyed {
+        return Err(Error::settings(
+            format!("the `row` layout tells of a delete by the row's key, and the messages of {name} have none"),
+            format!(
+                "in a [[table]] block for \"{name}\", set `key = \"row\"` and `key_columns`, or `skip = [\"delete\"]`"
+            ),
+        ));
+    }
+    if own.after_image == AfterImage::Updated {
+        return Err(Error::settings(
+            format!("the `row` layout of {name} cannot say which columns were left out"),
+            "set `after_image = \"all\"`, or use the `envelope` layout",
+        ));
+    }
+    if settings.formatter.commits != Commits::Off && settings.connector.commit_topic.is_none() {
+        return Err(Error::settings(
+            format!("the `row` layout has no form for a commit message in the topic of {name}"),
+            "set `connector.commit_topic`, or `formatter.commits = \"per-transaction\"`",
+        ));
+    }
+    Ok(())
+}
+
+fn check_compaction(compacted: bool, keyed: bool, topic: &TopicWant, table: &Table, own: &TableSettings) -> Result<()> {
+    let (lack, cure) = match (keyed, own.after_image) {
+        (false, _) => ("have no row key", "set `key = \"row\"`, with `key_columns` if the table has no key"),
+        (true, AfterImage::Updated) => ("hold only the changed columns", "set `after_image = \"all\"`"),
+        (true, AfterImage::All) => return Ok(()),
+    };
+    if !compacted {
+        return Ok(());
+    }
+    Err(Error::settings(
+        format!("compacting topic {} would lose data, because the messages of {} {lack}", topic.topic, table.name),
+        format!("{cure}, or publish the table to a topic that is not compacted"),
+    ))
+}
+
+fn check_partition(rule: &Rule, route: Route, topic: &TopicWant) -> Result<()> {
+    match *rule {
+        Rule::Fixed(partition) if partition >= route.partitions => Err(Error::settings(
+            format!("topic {} has no partition {partition}", topic.topic),
+            format!("set `partition` to a number from 0 to {}", route.partitions - 1),
+        )),
+        // A truncate is one message for each partition, and a position numbers them in 16 bits.
+        _ if route.partitions > u16::MAX.into() => Err(Error::settings(
+            format!("topic {} has more than {} partitions", topic.topic, u16::MAX),
+            "publish to a topic with fewer",
+        )),
+        _ => Ok(()),
+    }
+}

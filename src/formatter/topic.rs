@@ -1,0 +1,46 @@
+//! The names of topics, and what a topic is to be like if it has to be made.
+
+use super::bindings::TopicWant;
+use super::names;
+use crate::config::{Settings, TableSettings};
+use crate::error::{Error, Result};
+use crate::model::Table;
+
+pub fn of_table(template: &str, table: &Table, own: &TableSettings, settings: &Settings) -> Result<TopicWant> {
+    let filled = template
+        .replace("{schema}", &names::kafka(&table.name.schema))
+        .replace("{table}", &names::kafka(&table.name.table));
+    let replacements = settings.connector.topic_replace.iter();
+    let topic = replacements.fold(filled, |topic, rule| rule.pattern.replace_all(&topic, &rule.with).into_owned());
+    if !names::is_topic(&topic) {
+        return Err(Error::settings(
+            format!("the topic of {} would be {topic:?}, which Kafka refuses", table.name),
+            "a topic has 1 to 249 letters, digits, `.`, `_` and `-`: change its `topic` or `connector.topic_replace`",
+        ));
+    }
+    let shared = !template.contains("{table}") && !is_for_one_table(template, settings);
+    Ok(TopicWant {
+        topic,
+        table: Some(table.name.clone()),
+        shared,
+        partitions: own.partitions,
+        replication_factor: own.replication_factor,
+        // Compaction would refuse every message of a table without a key, and has nothing to do in its topic.
+        compact: own.compact && (shared || !table.key.is_empty()),
+    })
+}
+
+/// A topic that is no table's: of commits, of notices, or one that an outbox names.
+pub fn other(topic: &str, partitions: Option<i32>, settings: &Settings) -> TopicWant {
+    let replication_factor = settings.connector.replication_factor;
+    TopicWant { topic: topic.into(), table: None, shared: true, partitions, replication_factor, compact: false }
+}
+
+/// Whether only `[[table]]` blocks for one and the same table name this topic.
+fn is_for_one_table(template: &str, settings: &Settings) -> bool {
+    let blocks = settings.table_blocks.iter().filter(|block| block.topic.as_deref() == Some(template));
+    let mut patterns = blocks.map(|block| block.pattern.to_string());
+    template != settings.connector.topic
+        && Some(template) != settings.connector.snapshot_topic.as_deref()
+        && patterns.next().is_some_and(|first| !first.contains('*') && patterns.all(|other| other == first))
+}
