@@ -20,14 +20,12 @@ def pytest_sessionstart(session):
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if os.environ.get(shared.VARIABLE) or session.config.option.collectonly:
         return
-    stack = ExitStack()
-    session.config.add_cleanup(stack.close)
     try:
-        servers = stack.enter_context(shared.running(PostgresServer(), KafkaCluster()))
+        servers = shared.start_both(PostgresServer(), KafkaCluster())
     except tools.BedError as failure:
         pytest.exit(str(failure), returncode=1)
     file = scratch("shared") / "servers.json"
-    shared.describe(*servers, file)
+    shared.describe(*servers, file, keeper=os.getpid())
     os.environ[shared.VARIABLE] = str(file)
 
 

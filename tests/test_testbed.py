@@ -12,6 +12,7 @@ from confluent_kafka import Producer
 from testbed import Message, Process, cases, tools, wait_until
 from testbed.messages import in_log_order
 from testbed.ports import is_listening
+from testbed.tally import Tally, tally
 
 CASE = """
     want> {"id":1}  {"op":"insert","after":{"id":1,"paid":true}}
@@ -86,3 +87,19 @@ def test_a_frozen_server_does_not_outlive_a_test_run_that_is_killed(tmp_path):
         run.signal(signal.SIGKILL)
         wait_until(lambda: not Path(folder).exists(), "the server's folder to go")
     assert not is_listening(port)
+
+
+@pytest.mark.parametrize(
+    ("seen", "want"),
+    [
+        ("abac", Tally(4)),
+        ("abc", Tally(4, lost=1)),
+        ("abbac", Tally(4, repeated=1)),
+        ("abca", Tally(4, reordered=1)),
+        ("abacx", Tally(4, invented=1)),
+    ],
+)
+def test_the_tally_tells_each_kind_of_fault(seen, want):
+    result = tally("abac", [(0, change) for change in seen])
+    assert result == want
+    assert result.is_exact == (seen == "abac")

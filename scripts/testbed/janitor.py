@@ -1,6 +1,7 @@
 """Ends the processes and removes the folder of a test bed that is gone, however it went.
 
-It runs beside the test bed and reads `+PID SIGNAL` and `-PID` lines from it. The end of that input is its cue.
+It runs beside the test bed and reads `+PID SIGNAL` and `-PID` lines from it. The end of that input is its cue,
+unless a `keep` line came first: then SIGTERM is.
 """
 
 import shutil
@@ -13,7 +14,11 @@ import psutil
 
 def main(folder: str) -> None:
     watched: dict[int, tuple[psutil.Process, int]] = {}
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
     for line in sys.stdin:
+        if line == "keep\n":
+            signal.sigwait([signal.SIGTERM])
+            break
         pid, *ending = map(int, line[1:].split())
         if line.startswith("+"):
             with suppress(psutil.Error):

@@ -1,6 +1,6 @@
 """Child processes, scratch folders and waits.
 
-Invariant: every process and folder made here is known to the janitor, so none outlives this program.
+Invariant: every process and folder made here is known to the janitor, so none outlives this program unasked.
 """
 
 import atexit
@@ -60,6 +60,8 @@ class _Janitor:
             [sys.executable, "-I", Path(__file__).with_name("janitor.py"), self.folder],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            cwd="/",
             bufsize=0,
             start_new_session=True,
         )
@@ -69,8 +71,18 @@ class _Janitor:
         assert self._process.stdin
         self._process.stdin.write(f"{line}\n".encode())
 
+    def keep(self) -> int:
+        self.tell("keep")
+        atexit.unregister(self._process.communicate)
+        return self._process.pid
+
 
 _janitor = functools.cache(_Janitor)
+
+
+def leave_running() -> int:
+    """Lets all that runs now outlive this program. SIGTERM to the process returned ends it, and removes its folders."""
+    return _janitor().keep()
 
 
 def scratch(prefix: str) -> Path:

@@ -191,6 +191,12 @@ def kafka(version: str = KAFKA_VERSION) -> str:
     )
 
 
+def chromium() -> tuple[str, str]:
+    """The paths of the browser and of its driver."""
+    driver = program("chromedriver", "chromium-driver", "chromedriver", "chromedriver")
+    return shutil.which("chromium-browser") or program("chromium"), driver
+
+
 def cargo() -> str:
     """Cargo, with the C tools and libraries that the crates build on."""
     needed = tomllib.loads((CHECKOUT / "Cargo.toml").read_text())["package"]["rust-version"]
