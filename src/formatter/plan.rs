@@ -122,7 +122,7 @@ impl ChangePlan {
             }
         };
 
-        let mut bind = |template: &str| {
+        let mut bind = |template: &str| -> Result<Destination> {
             let topic = topic::of_table(template, table, own, settings)?;
             check_compaction(topic.compact, keyed, &topic, table, own)?;
             let route = bindings.route(&topic)?;
