@@ -1,7 +1,9 @@
 //! The command line. Each command has a file, with its `Args` and its `run`.
 
 mod checkpoint;
+mod consume;
 mod manual;
+mod registry;
 mod schema;
 mod snapshot;
 mod start;
@@ -58,12 +60,16 @@ enum Command {
     Status(status::Args),
     /// Report what the running publisher has published, and how far behind it is
     Stats(stats::Args),
+    /// Print published messages, decoded, a JSON object a line
+    Consume(consume::Args),
     /// Copy tables again while the stream goes on
     Snapshot(snapshot::Args),
     /// Compare topics with their tables, under live writes
     Verify(verify::Args),
     /// Print the Avro schemas of the published tables
     Schema(schema::Args),
+    /// Serve the built-in schema registry alone
+    Registry(registry::Args),
     /// Show or move the restart point
     Checkpoint(checkpoint::Args),
     /// Drop the slot, the publications that the publisher made, and the checkpoint
@@ -121,9 +127,11 @@ fn run(source: &Source, command: Command) -> Result<ExitCode> {
         Command::Stop(args) => stop::run(source, args),
         Command::Status(args) => status::run(source, args),
         Command::Stats(args) => stats::run(source, args),
+        Command::Consume(args) => consume::run(source, args),
         Command::Snapshot(args) => snapshot::run(source, args),
         Command::Verify(args) => verify::run(source, args),
         Command::Schema(args) => schema::run(source, args),
+        Command::Registry(args) => registry::run(source, args),
         Command::Checkpoint(args) => checkpoint::run(source, args),
         Command::Teardown(args) => teardown::run(source, args),
         Command::Completions(args) => manual::completions(args),

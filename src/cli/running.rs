@@ -78,7 +78,7 @@ impl Running<'_> {
         let listen = &self.settings.http.listen;
         let Some(address) = listen.address() else { return Ok(None) };
         let routes = web::status::routes(stats.clone(), self.settings.status.clone());
-        match web::serve(address, routes) {
+        match web::serve(address, routes.merge(web::registry::routes(self.settings)?)) {
             Ok(server) => {
                 tracing::info!("the status page is at http://{}/", server.address());
                 Ok(Some(server))

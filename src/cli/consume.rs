@@ -1,0 +1,95 @@
+//! `consume`: prints published messages, decoded.
+
+use std::io::{self, BufWriter, Write};
+use std::ops::ControlFlow;
+use std::process::ExitCode;
+
+use jiff::tz::TimeZone;
+use jiff::{SignedDuration, Timestamp, civil};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use super::{signals, terminal};
+use crate::config::Source;
+use crate::consumer::{self, Decoder, Selection, Step};
+use crate::error::{Kind, Result};
+use crate::kafka::{Cluster, Place};
+use crate::registry::Registry;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Topics, in which * stands for any text [default: what this publisher wrote]
+    #[arg(value_name = "TOPIC")]
+    topics: Vec<String>,
+
+    /// earliest, latest (which implies --follow), a time such as 2025-03-01T12:00Z, or an age such as 10m
+    #[arg(long, value_name = "WHEN", default_value = "earliest", value_parser = place)]
+    from: Place,
+
+    /// Wait for new messages and new topics
+    #[arg(short, long)]
+    follow: bool,
+
+    /// Stop after this many messages
+    #[arg(short = 'n', long, value_name = "COUNT")]
+    max: Option<u64>,
+
+    /// Changes nothing: the output is always JSON
+    #[arg(long, hide = true)]
+    json: bool,
+}
+
+pub fn run(source: &Source, args: Args) -> Result<ExitCode> {
+    let settings = source.load()?;
+    let cluster = Cluster::new(&settings, signals::cancel_on_signal()?)?;
+    let mut decoder = Decoder::new(Registry::open(&settings, &cluster)?);
+    let selection =
+        if args.topics.is_empty() { Selection::published_by(&settings) } else { Selection::matching(args.topics) };
+    let follow = args.follow || args.from == Place::Latest;
+    let mut left = args.max.unwrap_or(u64::MAX);
+    let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
+    let outcome = consumer::walk(&cluster, &selection, args.from, follow, |step| {
+        match step {
+            Step::Started { topics } if follow => {
+                terminal::remark(format_args!("following {topics} topic(s), and new ones"))
+            }
+            Step::Started { topics: 0 } => terminal::remark(format_args!("{} has no topics yet", settings.name)),
+            Step::Started { .. } => {}
+            Step::Record(record) => {
+                let written = serde_json::to_writer(&mut out, &decoder.decode(record)?).map_err(io::Error::from);
+                written.and_then(|()| out.write_all(b"\n")).map_err(terminal::write_failed)?;
+                left -= 1;
+            }
+            Step::Pause if output_is_closed() => return Err(terminal::closed_pipe()),
+            Step::Pause => out.flush().map_err(terminal::write_failed)?,
+        }
+        Ok(if left == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+    });
+    out.flush().map_err(terminal::write_failed)?;
+    match outcome {
+        // A signal is the way to end following, but it cuts a bounded read short.
+        Err(error) if !(follow && error.kind == Kind::Cancelled) => Err(error),
+        _ => Ok(ExitCode::SUCCESS),
+    }
+}
+
+/// Without this, `consume --follow | head -1` would last until the next message.
+fn output_is_closed() -> bool {
+    let stdout = io::stdout();
+    let mut watched = [PollFd::new(&stdout, PollFlags::empty())];
+    poll(&mut watched, Some(&Timespec::default())).is_ok()
+        && watched[0].revents().intersects(PollFlags::ERR | PollFlags::HUP)
+}
+
+fn place(text: &str) -> Result<Place, &'static str> {
+    let text = text.trim();
+    let local = || TimeZone::system().to_timestamp(text.parse::<civil::DateTime>().ok()?).ok();
+    let ago =
+        || Timestamp::now().checked_sub(SignedDuration::try_from(humantime::parse_duration(text).ok()?).ok()?).ok();
+    match text.to_lowercase().as_str() {
+        "earliest" => Ok(Place::Earliest),
+        "latest" => Ok(Place::Latest),
+        _ => (text.parse().ok().or_else(local).or_else(ago))
+            .map(|time| Place::Time(time.as_millisecond()))
+            .ok_or("write earliest, latest, a time such as 2025-03-01T12:00Z, or an age such as 10m"),
+    }
+}

@@ -1,0 +1,113 @@
+//! Reads the selected topics side by side: up to where they end now, or on and on.
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+use std::time::{Duration, Instant};
+
+use super::Selection;
+use super::selection::Verdict;
+use crate::cancel::TICK;
+use crate::error::{Error, Kind, Result};
+use crate::kafka::{Cluster, Isolation, Place, Record, Scan};
+
+const LOOK_FOR_TOPICS_EVERY: Duration = Duration::from_secs(1);
+
+pub enum Step<'a, 'c> {
+    /// The places to start from are fixed, in this many topics.
+    Started {
+        topics: usize,
+    },
+    Record(&'a Record<'c>),
+    /// Nothing is waiting to be read just now.
+    Pause,
+}
+
+/// Only committed records are read, each partition in its order.
+pub fn walk(
+    cluster: &Cluster,
+    selection: &Selection,
+    from: Place,
+    follow: bool,
+    mut visit: impl FnMut(Step) -> Result<ControlFlow<()>>,
+) -> Result<()> {
+    let listed = cluster.list()?;
+    if let Some(pattern) = selection.unmatched(listed.keys()).filter(|_| !follow) {
+        return Err(Error::stop(
+            format!("no topic matches {pattern}"),
+            "correct the name, or wait for it with --follow",
+        ));
+    }
+    let mut reader =
+        if follow { cluster.follower(Isolation::Committed)? } else { cluster.reader(Isolation::Committed)? };
+    let mut walk = Walk { cluster, selection, follow, scan: reader.scan(), partitions: BTreeMap::new(), away: false };
+    walk.take_on(&listed, from)?;
+    let mut flow = visit(Step::Started { topics: walk.partitions.len() })?;
+    let (mut looked, mut wait) = (Instant::now(), Duration::ZERO);
+    while flow.is_continue() && (follow || !walk.scan.is_done()) {
+        let record = walk.scan.next(wait)?;
+        wait = if record.is_some() { Duration::ZERO } else { TICK };
+        match record.as_ref().map(|record| (record, selection.judge(record))) {
+            Some((record, Verdict::Take)) => flow = visit(Step::Record(record))?,
+            Some((record, Verdict::Leave)) => walk.scan.remove(record.topic(), record.partition()),
+            Some((_, Verdict::Skip)) => {}
+            None => flow = visit(Step::Pause)?,
+        }
+        if follow && looked.elapsed() >= LOOK_FOR_TOPICS_EVERY {
+            // All that a new partition holds was written after the start.
+            walk.look_again(if from == Place::Latest { Place::Earliest } else { from })?;
+            looked = Instant::now();
+        }
+    }
+    Ok(())
+}
+
+struct Walk<'a> {
+    cluster: &'a Cluster,
+    selection: &'a Selection,
+    follow: bool,
+    scan: Scan<'a>,
+    /// How many partitions of each topic have been taken on.
+    partitions: BTreeMap<String, i32>,
+    away: bool,
+}
+
+impl Walk<'_> {
+    fn take_on(&mut self, listed: &BTreeMap<String, i32>, from: Place) -> Result<()> {
+        let mut new = Vec::new();
+        for (topic, &count) in listed {
+            let known = self.partitions.get(topic).copied().unwrap_or(0);
+            if known < count && self.selection.has_topic(topic) {
+                new.extend((known..count).map(|partition| (topic.as_str(), partition)));
+            }
+        }
+        let offsets = |place| self.cluster.offsets(&new, place, Isolation::Committed);
+        let starts = offsets(from)?;
+        let ends = if self.follow { Vec::new() } else { offsets(Place::Latest)? };
+        for (index, &(topic, partition)) in new.iter().enumerate() {
+            self.scan.add(topic, partition, starts[index], ends.get(index).copied())?;
+            self.partitions.insert(topic.into(), partition + 1);
+        }
+        Ok(())
+    }
+
+    /// An outage is waited out.
+    fn look_again(&mut self, from: Place) -> Result<()> {
+        let outcome = self.cluster.list().and_then(|listed| {
+            for (topic, count) in self.partitions.clone() {
+                // A second opinion, since one broker's list can lag behind another's.
+                if !listed.contains_key(&topic) && self.cluster.describe(&[&topic])? == [None] {
+                    (0..count).for_each(|partition| self.scan.remove(&topic, partition));
+                    self.partitions.remove(&topic);
+                }
+            }
+            self.take_on(&listed, from)
+        });
+        let was_away = std::mem::replace(&mut self.away, outcome.is_err());
+        match outcome {
+            Err(error) if error.kind != Kind::Retry => return Err(error),
+            Err(error) if !was_away => tracing::warn!("{}; waiting", error.cause),
+            _ => {}
+        }
+        Ok(())
+    }
+}
