@@ -1,0 +1,37 @@
+"""The demo and the benchmark work, from any folder."""
+
+import os
+import re
+import signal
+import subprocess
+from pathlib import Path
+
+from testbed import Process, tools, wait_until
+from testbed.ports import is_listening
+
+
+def script(folder, name, *arguments):
+    command = [tools.CHECKOUT / "scripts" / name, *arguments]
+    return Process(command, folder / "log", env={"TESTBED_BINARY": str(tools.binary())})
+
+
+def test_the_demo_loses_nothing_and_can_be_kept_running(tmp_path):
+    with script(tmp_path, "demo", "--keep") as demo:
+        shown = demo.finish(timeout=300)
+    keeper = int(re.search(r"Stop and remove +kill (\d+)", shown)[1])
+    try:
+        assert re.search(r"update orders set state = 'shipped'; +│ update  shop.public.orders", shown)
+        assert re.search(r"[1-9][\d,]* changes: 0 lost, 0 repeated, 0 out of order", shown)
+        statistics = re.search(r"Statistics +(.*--config (.*))", shown)
+        assert "shop.public.orders" in subprocess.check_output(statistics[1], shell=True, text=True)
+    finally:
+        os.kill(keeper, signal.SIGTERM)
+    wait_until(lambda: not Path(statistics[2]).exists(), "the demo's folder to go")
+    assert not any(is_listening(int(port)) for port in re.findall(r"127\.0\.0\.1:(\d+)", shown))
+
+
+def test_the_benchmark_reports_each_reader_for_each_size_of_transaction(tmp_path):
+    with script(tmp_path, "bench", "--rows=2500", "--runs=2", "--warm-up=0.1") as bench:
+        report = bench.finish(timeout=300)
+    readers = re.findall(r"(?m)^\| `?(\w+).*? \| [\d,]+ \| [\d,]+ to [\d,]+ \|", report)
+    assert readers == ["cdcPublisher", "pg_recvlogical", "Decoding"] * 2
