@@ -5,6 +5,7 @@ import re
 import secrets
 import shutil
 import signal
+import socket
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
@@ -45,7 +46,16 @@ class Node:
 
     def launch(self) -> None:
         if not self.running:
+            wait_until(lambda: not self._is_registered(), "ZooKeeper to drop the session of a killed broker")
             self.process = self.run(self._main)
+
+    def _is_registered(self) -> bool:
+        if "zookeeper.connect" not in self.settings:
+            return False
+        host, port = str(self.settings["zookeeper.connect"]).split(":")
+        with socket.create_connection((host, int(port)), DEADLINE) as zookeeper, zookeeper.makefile() as answer:
+            zookeeper.sendall(b"dump")
+            return f"/brokers/ids/{self.settings['broker.id']}" in answer.read().split()
 
     def wait_ready(self) -> None:
         # A broker listens long before it answers.
@@ -122,7 +132,7 @@ class KafkaCluster(Kafka):
             node.launch()
         for node in self.nodes:
             node.wait_ready()
-        wait_until(self._has_all_brokers, "the brokers to join the cluster")
+        wait_until(self._is_whole, "the brokers to join the cluster and lead its partitions")
         if self._is_new:
             # The first transactional producer makes the cluster's transaction log, which no test should wait for.
             Producer({**self.client_settings(), "transactional.id": "testbed"}).init_transactions(DEADLINE)
@@ -166,11 +176,14 @@ class KafkaCluster(Kafka):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _has_all_brokers(self) -> bool:
+    def _is_whole(self) -> bool:
         try:
-            return len(self.admin.list_topics(timeout=2).brokers) == len(self.nodes)
+            known = self.admin.list_topics(timeout=2)
         except KafkaException:
             return False
+        # A broker that has just come back may answer before it has heard of any topic.
+        leaders = [partition.leader for topic in known.topics.values() for partition in topic.partitions.values()]
+        return len(known.brokers) == len(self.nodes) and (self._is_new or min(leaders, default=-1) >= 0)
 
 
 def _settings(size: int) -> dict[str, object]:
@@ -216,6 +229,7 @@ def _zookeeper(folder: Path, java: Sequence[str]) -> Node:
         "clientPortAddress": "127.0.0.1",
         "clientPort": port,
         "admin.enableServer": "false",
+        "4lw.commands.whitelist": "dump",
         "forceSync": "no",
         "tickTime": 500,
     }
@@ -228,7 +242,6 @@ def _zookeeper_roles(ports: Sequence[int], zookeeper_port: int) -> list[dict[str
             "broker.id": number,
             "listeners": f"PLAINTEXT://127.0.0.1:{port}",
             "zookeeper.connect": f"127.0.0.1:{zookeeper_port}",
-            # A killed broker cannot register again until its session has expired, so this is shorter than a start.
             "zookeeper.session.timeout.ms": 4000,
             "zookeeper.connection.timeout.ms": 30000,
         }

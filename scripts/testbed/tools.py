@@ -182,13 +182,14 @@ def jars(name: str, *artifacts: str) -> str:
 
 
 def kafka(version: str = KAFKA_VERSION) -> str:
-    """The class path of a broker and its tools."""
-    return jars(
+    """The class path of a broker and its tools. Our logger leads it, since old versions bring one that is silent."""
+    everything = jars(
         f"kafka-{version}",
         "org.slf4j:slf4j-simple:1.7.36",
         f"org.apache.kafka:kafka_2.13:{version}",
         f"org.apache.kafka:kafka-tools:{version}",
     )
+    return f"{Path(everything).with_name('slf4j-simple-1.7.36.jar')}:{everything}"
 
 
 def chromium() -> tuple[str, str]:
