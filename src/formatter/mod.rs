@@ -16,6 +16,8 @@ mod outbox;
 mod plan;
 mod record;
 mod shard;
+#[cfg(test)]
+mod tests;
 mod topic;
 mod value;
 
