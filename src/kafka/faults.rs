@@ -8,7 +8,7 @@ use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::ConsumerContext;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 
-use crate::error::{Error, Kind};
+use crate::error::Error;
 
 /// librdkafka repeats an unchanged complaint every 30 s, so an older one is over.
 const COMPLAINT_LASTS: Duration = Duration::from_secs(40);
@@ -213,8 +213,10 @@ fn silence(fault: &Fault, complaints: &Complaints, brokers: &str) -> Error {
             "check ssl.ca.location and the client's certificate in connector.properties, and the broker's host name",
         ),
         last => {
-            let why = last.map_or_else(|| fault.text.clone(), |last| last.reason);
-            Error::new(Kind::Retry, format!("cannot reach Kafka at {brokers}: {why}")).with_fix(
+            let bare = fault.text == fault.code.to_string();
+            let own = if bare { "it does not answer, or closes the connection" } else { &fault.text };
+            let why = last.as_ref().map_or(own, |last| &last.reason);
+            Error::retry(format!("cannot reach Kafka at {brokers}: {why}")).with_fix(
                 "check that the brokers run, that connector.brokers and their advertised.listeners can be reached \
                  from here, and security.protocol in connector.properties",
             )
@@ -225,6 +227,7 @@ fn silence(fault: &Fault, complaints: &Complaints, brokers: &str) -> Error {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::error::Kind;
 
     fn after(heard: &[(Code, &str)], error: KafkaError) -> Error {
         let complaints = Complaints::default();

@@ -2,11 +2,14 @@
 
 mod built_in;
 mod catalog;
+mod difference;
+mod outside;
 
 use std::sync::Arc;
 
 pub use built_in::BuiltIn;
 pub use catalog::{Catalog, Version};
+use outside::Outside;
 
 use crate::config::{Settings, SubjectStrategy};
 use crate::error::Result;
@@ -42,13 +45,14 @@ pub struct Registry {
 #[derive(Clone)]
 enum Store {
     BuiltIn(Arc<BuiltIn>),
+    Outside(Arc<Outside>),
 }
 
 impl Registry {
     /// Connects to nothing.
     pub fn open(settings: &Settings, cluster: &Cluster) -> Result<Self> {
         let store = match &settings.registry.url {
-            Some(_) => return Err(crate::error::Error::settings("registry.url is not supported yet", "remove it")),
+            Some(url) => Store::Outside(Arc::new(Outside::new(url, &settings.registry, cluster)?)),
             None => Store::BuiltIn(Arc::new(BuiltIn::new(&settings.registry.topic, cluster))),
         };
         Ok(Self { store, strategy: settings.registry.subject_strategy })
@@ -58,6 +62,13 @@ impl Registry {
     pub fn register(&self, schema: &Registration) -> Result<u32> {
         match &self.store {
             Store::BuiltIn(store) => store.register(&schema.subject(self.strategy.unwrap_or_default()), schema.text),
+            Store::Outside(store) => {
+                // Under one subject, a registry would take a second table for a change of the first, and refuse it.
+                let suitable = if schema.shared { SubjectStrategy::TopicRecord } else { SubjectStrategy::Topic };
+                let strategy = self.strategy.unwrap_or(suitable);
+                let mixes_tables = schema.shared && strategy == SubjectStrategy::Topic;
+                store.register(&schema.subject(strategy), schema.text, mixes_tables)
+            }
         }
     }
 
@@ -65,6 +76,7 @@ impl Registry {
     pub fn schema(&self, id: u32) -> Result<Option<Arc<str>>> {
         match &self.store {
             Store::BuiltIn(store) => store.find(|catalog| catalog.schema(id).cloned()),
+            Store::Outside(store) => store.schema(id),
         }
     }
 }

@@ -1,0 +1,92 @@
+//! Tells, by column, how one schema differs from another.
+
+use std::collections::BTreeMap;
+
+use apache_avro::Schema;
+use apache_avro::schema_compatibility::{Compatibility, SchemaCompatibility};
+use serde_json::Value as Json;
+
+/// The changes that can make a registry refuse `new` after `old`, each as a phrase.
+pub fn suspects(old: &str, new: &str) -> Vec<String> {
+    let (Ok(old), Ok(new)) = (serde_json::from_str(old), serde_json::from_str(new)) else { return Vec::new() };
+    let (old, new) = (columns(&old), columns(&new));
+    let required = |field: &Json| field.get("default").is_none();
+    let (mut breaking, mut widening) = (Vec::new(), Vec::new());
+    for (name, &field) in &new {
+        let column = source_name(field);
+        match old.get(name) {
+            Some(&was) if was["type"] != field["type"] => {
+                let list = if can_read(&was["type"], &field["type"]) { &mut widening } else { &mut breaking };
+                list.push(format!("column {column} changed from {} to {}", type_name(was), type_name(field)));
+            }
+            None if required(field) => breaking.push(format!("column {column} was added")),
+            _ => {}
+        }
+    }
+    let gone = old.iter().filter(|(name, field)| !new.contains_key(*name) && required(field));
+    widening.extend(gone.map(|(_, field)| format!("column {} was removed", source_name(field))));
+    // The second kind is refused only where old readers must read new data, so it is blamed only for want of the first.
+    if breaking.is_empty() { widening } else { breaking }
+}
+
+/// The fields that hold no record, by their path.
+fn columns(schema: &Json) -> BTreeMap<String, &Json> {
+    let mut found = BTreeMap::new();
+    for field in schema["fields"].as_array().into_iter().flatten() {
+        let name = field["name"].as_str().unwrap_or_default();
+        match branches(&field["type"]).iter().find(|branch| branch["type"] == "record") {
+            Some(record) => {
+                found.extend(columns(record).into_iter().map(|(path, field)| (format!("{name}.{path}"), field)))
+            }
+            None => drop(found.insert(name.to_owned(), field)),
+        }
+    }
+    found
+}
+
+fn branches(kind: &Json) -> &[Json] {
+    kind.as_array().map_or(std::slice::from_ref(kind), Vec::as_slice)
+}
+
+fn can_read(written: &Json, read: &Json) -> bool {
+    let (Ok(written), Ok(read)) = (Schema::parse(written.clone()), Schema::parse(read.clone())) else { return false };
+    matches!(SchemaCompatibility::can_read(&written, &read), Ok(Compatibility::Full))
+}
+
+fn source_name(field: &Json) -> &str {
+    field["source_name"].as_str().or(field["name"].as_str()).unwrap_or_default()
+}
+
+fn type_name(field: &Json) -> String {
+    let avro = branches(&field["type"]).iter().find(|branch| *branch != "null").unwrap_or(&Json::Null);
+    let name = field["source_type"].as_str().or(avro.as_str()).or(avro["logicalType"].as_str());
+    name.map_or_else(|| avro.to_string(), str::to_owned)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn envelope(columns: &[(&str, &str, &str)]) -> String {
+        let field = |(name, avro, source): &(&str, &str, &str)| json!({"name": name, "type": ["null", avro], "default": null, "source_name": name.to_uppercase(), "source_type": source});
+        let row = json!({"type": "record", "name": "Row", "fields": columns.iter().map(field).collect::<Vec<_>>()});
+        let fields = json!([{"name": "before", "type": ["null", row]}, {"name": "after", "type": ["null", "Row"]}]);
+        json!({"type": "record", "name": "Envelope", "fields": fields}).to_string()
+    }
+
+    #[test]
+    fn only_the_column_that_breaks_readers_is_named() {
+        let old = envelope(&[("id", "int", "integer"), ("v", "string", "text"), ("gone", "int", "integer")]);
+        let new = envelope(&[("id", "long", "bigint"), ("v", "int", "integer"), ("new", "int", "integer")]);
+        assert_eq!(suspects(&old, &new), ["column V changed from text to integer"]);
+    }
+
+    #[test]
+    fn a_widened_column_is_named_when_nothing_else_changed() {
+        let (old, new) = (envelope(&[("id", "int", "integer")]), envelope(&[("id", "long", "bigint")]));
+        assert_eq!(suspects(&old, &new), ["column ID changed from integer to bigint"]);
+        assert!(suspects(&old, &old).is_empty() && suspects("syntax = \"proto3\";", &old).is_empty());
+    }
+}
