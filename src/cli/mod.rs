@@ -1,6 +1,7 @@
 //! The command line. Each command has a file, with its `Args` and its `run`.
 
 mod checkpoint;
+mod config;
 mod consume;
 mod manual;
 mod registry;
@@ -70,6 +71,8 @@ enum Command {
     Schema(schema::Args),
     /// Serve the built-in schema registry alone
     Registry(registry::Args),
+    /// Print the settings in force, and where each came from
+    Config(config::Args),
     /// Show or move the restart point
     Checkpoint(checkpoint::Args),
     /// Drop the slot, the publications that the publisher made, and the checkpoint
@@ -132,6 +135,7 @@ fn run(source: &Source, command: Command) -> Result<ExitCode> {
         Command::Verify(args) => verify::run(source, args),
         Command::Schema(args) => schema::run(source, args),
         Command::Registry(args) => registry::run(source, args),
+        Command::Config(args) => config::run(source, args),
         Command::Checkpoint(args) => checkpoint::run(source, args),
         Command::Teardown(args) => teardown::run(source, args),
         Command::Completions(args) => manual::completions(args),

@@ -12,7 +12,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use super::choices::*;
 use super::settings::yes;
 
-// Once loaded, `{name}` has been replaced in every topic name and template.
+/// Once loaded, `{name}` has been replaced in every topic name and template.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 pub struct Connector {
     /// Some of the cluster's brokers, as `host:port`. May be left out when the properties have `bootstrap.servers`.
@@ -118,7 +118,7 @@ fn write_regex<S: Serializer>(regex: &Regex, serializer: S) -> Result<S::Ok, S::
     serializer.serialize_str(regex.as_str())
 }
 
-// Kafka client settings, those of `properties_file` included. Any value may be a secret, so `Debug` shows only keys.
+/// Kafka client settings, those of `properties_file` included. Any value may be a secret, so `Debug` shows only keys.
 #[derive(Clone, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 pub struct Properties(pub BTreeMap<String, String>);
 

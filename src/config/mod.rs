@@ -8,12 +8,29 @@ mod connector;
 mod pattern;
 mod secret;
 mod settings;
-mod source;
 mod table;
 mod units;
 
+mod complete;
+mod effective;
+mod layer;
+mod origins;
+mod redact;
+mod reference;
+mod rules;
+mod shape;
+mod source;
+mod text_file;
+mod typed;
+
+#[cfg(test)]
+mod manual;
+#[cfg(test)]
+mod tests;
+
 pub use choices::*;
-pub use connector::{Connector, Properties, TopicReplace};
+pub use connector::Connector;
+pub use effective::Effective;
 pub use pattern::Pattern;
 pub use secret::Secret;
 pub use settings::*;

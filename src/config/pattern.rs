@@ -3,34 +3,42 @@
 use std::fmt;
 use std::str::FromStr;
 
-use regex::Regex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use wildmatch::WildMatchPattern;
 
 use crate::model::TableName;
 
-// `schema.table`, spelled as the database does, where `*` stands for any text. Between double quotes, `.` and `*`
-// are ordinary characters.
+/// `schema.table`, spelled as the database does, where `*` stands for any text. Between double quotes, a `.` does not
+/// end the schema.
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 pub struct Pattern {
     text: String,
-    schema: Regex,
-    table: Regex,
+    schema: Wildcard,
+    table: Wildcard,
 }
+
+/// No name holds a NUL, so `?` is an ordinary character.
+type Wildcard = WildMatchPattern<'*', '\0'>;
 
 impl Pattern {
     pub fn matches(&self, name: &TableName) -> bool {
-        self.schema.is_match(&name.schema) && self.table.is_match(&name.table)
+        self.schema.matches(&name.schema) && self.table.matches(&name.table)
+    }
+
+    /// With its stars left in. A pattern that matches this name matches all that this one does.
+    pub(super) fn as_name(&self) -> TableName {
+        TableName::new(self.schema.to_string(), self.table.to_string())
     }
 }
 
 impl FromStr for Pattern {
-    type Err = String;
+    type Err = &'static str;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
         let text = text.trim();
-        let mut parts = vec![];
+        let mut schema = None;
         let mut part = String::new();
         let mut quoted = false;
         let mut chars = if text == "*" { "*.*" } else { text }.chars().peekable();
@@ -38,26 +46,24 @@ impl FromStr for Pattern {
             match c {
                 '"' if quoted && chars.next_if_eq(&'"').is_some() => part.push('"'),
                 '"' => quoted = !quoted,
-                '.' if !quoted && parts.is_empty() => parts.push(std::mem::take(&mut part)),
-                '*' if !quoted => part.push_str(".*"),
-                _ => part.push_str(&regex::escape(c.encode_utf8(&mut [0; 4]))),
+                '.' if !quoted && schema.is_none() => schema = Some(std::mem::take(&mut part)),
+                _ => part.push(c),
             }
         }
-        let compile = |part: &str| Regex::new(&format!("(?s)^{part}$")).map_err(|_| "use a shorter pattern".to_owned());
-        match &parts[..] {
-            _ if quoted => Err("close the double quote".into()),
-            [schema] if !schema.is_empty() && !part.is_empty() => {
-                Ok(Self { text: text.into(), schema: compile(schema)?, table: compile(&part)? })
+        match schema {
+            _ if quoted => Err("close the double quote"),
+            Some(schema) if !schema.is_empty() && !part.is_empty() => {
+                Ok(Self { text: text.into(), schema: Wildcard::new(&schema), table: Wildcard::new(&part) })
             }
-            _ => Err(r#"write schema.table, such as "public.orders" or "sales.*""#.into()),
+            _ => Err(r#"write schema.table, such as "public.orders" or "sales.*""#),
         }
     }
 }
 
 impl TryFrom<String> for Pattern {
-    type Error = String;
+    type Error = &'static str;
 
-    fn try_from(text: String) -> Result<Self, String> {
+    fn try_from(text: String) -> Result<Self, Self::Error> {
         text.parse()
     }
 }

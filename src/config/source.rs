@@ -1,8 +1,18 @@
-//! Where settings come from.
+//! The steps of loading: lay the sources over each other, type the values, fill in what follows, and check.
 
+use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use super::{Commits, Instance, Settings};
+use serde_json::{Value as Json, json};
+
+use super::complete::complete;
+use super::layer::{self, Layer};
+use super::origins::Origins;
+use super::reference::{COMMAND_TIMEOUT, References};
+use super::secret::HIDDEN;
+use super::typed::Typing;
+use super::{Effective, Instance, Secret, Settings, rules, text_file};
 use crate::error::{Error, Result};
 
 /// What the command line says about settings.
@@ -16,58 +26,153 @@ pub struct Source {
 impl Source {
     /// Reads everything anew, secrets included.
     pub fn load(&self) -> Result<Settings> {
-        let unreadable = |e| Error::settings(format!("cannot read {}: {e}", self.path.display()), "pass --config PATH");
-        let path = std::path::absolute(&self.path).map_err(unreadable)?;
-        parse(&std::fs::read_to_string(&path).map_err(unreadable)?, path.parent().unwrap_or(&path))
+        self.load_text(&self.read()?)
     }
 
     /// Loads as if the file held this text. The file need not exist.
     pub fn load_text(&self, text: &str) -> Result<Settings> {
-        parse(text, self.path.parent().unwrap_or(&self.path))
+        self.loader(variables())?.usable_settings(text)
     }
 
     /// Works where the secrets are not to be had, as under cron.
     pub fn load_instance(&self) -> Result<Instance> {
-        Ok(Instance::from(&self.load()?))
+        self.loader(variables())?.instance(&self.read()?)
+    }
+
+    pub fn effective(&self) -> Result<Effective> {
+        let (settings, origins) = self.loader(variables())?.settings(&self.read()?)?;
+        Ok(Effective::new(&settings, origins))
+    }
+
+    fn read(&self) -> Result<String> {
+        text_file::read(&self.path, "name the settings file with --config PATH, or write one with `cdcPublisher init`")
+    }
+
+    pub(super) fn loader(&self, variables: BTreeMap<String, OsString>) -> Result<Loader<'_>> {
+        let base = base_of(&self.path).filter(|base| base.to_str().is_some()).ok_or_else(|| {
+            let cause = format!("cannot tell the folder of {} as UTF-8 text", self.path.display());
+            Error::settings(cause, "give --config an absolute path in UTF-8")
+        })?;
+        Ok(Loader { source: self, base, variables })
     }
 }
 
-fn parse(text: &str, base: &Path) -> Result<Settings> {
-    let mut settings: Settings = toml::from_str(text).map_err(|e| Error::settings(e.message(), "correct the file"))?;
-    let Settings { name, reader, connector, checkpoint, formatter, .. } = &mut settings;
-    if formatter.commits == Commits::PerTransaction {
-        connector.commit_topic.get_or_insert_with(|| format!("{name}.commits"));
+fn variables() -> BTreeMap<String, OsString> {
+    std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value))).collect()
+}
+
+/// Where relative paths begin. Links are followed to the folder, so that every way to name it gives the same answer,
+/// but not to the file, which Kubernetes links to a new folder at each change.
+fn base_of(file: &Path) -> Option<PathBuf> {
+    let folder = std::path::absolute(file).ok()?.parent()?.to_owned();
+    let mut folder = folder.canonicalize().unwrap_or(folder);
+    if folder.ends_with("conf") || folder.ends_with("config") {
+        folder.pop();
     }
-    for text in [
-        &mut reader.slot,
-        &mut reader.publication,
-        &mut connector.topic,
-        &mut connector.transactional_id,
-        &mut checkpoint.topic,
-    ] {
-        *text = text.replace("{name}", name);
+    Some(folder)
+}
+
+pub(super) struct Loader<'a> {
+    source: &'a Source,
+    base: PathBuf,
+    variables: BTreeMap<String, OsString>,
+}
+
+impl Loader<'_> {
+    pub fn settings(&self, text: &str) -> Result<(Settings, Origins)> {
+        let (mut values, mut origins) = self.values(text, |_| true)?;
+        if values["connector"]["brokers"].is_null() {
+            values["connector"]["brokers"] = json!([]);
+        }
+        let mut settings = deserialize(values, &origins)?;
+        complete(&mut settings, &self.base, &mut origins)?;
+        rules::check(&settings, &origins)?;
+        Ok((settings, origins))
     }
-    checkpoint.dir = base.join(&checkpoint.dir);
-    Ok(settings)
+
+    /// Refuses a copy of `config`'s output that still lacks a secret: the hash mask would work, with a key that
+    /// everyone knows.
+    pub fn usable_settings(&self, text: &str) -> Result<Settings> {
+        let (settings, origins) = self.settings(text)?;
+        let Settings { reader, formatter, registry, connector, .. } = &settings;
+        let secrets = [
+            ("reader.url", Some(&reader.url)),
+            ("formatter.mask_key", formatter.mask_key.as_ref()),
+            ("registry.password", registry.password.as_ref()),
+            ("registry.token", registry.token.as_ref()),
+        ];
+        let secrets = secrets.into_iter().map(|(key, secret)| (key.to_owned(), secret.map_or("", Secret::expose)));
+        let properties =
+            connector.properties.iter().map(|(key, value)| (format!("connector.properties.{key}"), &**value));
+        if let Some((key, _)) = secrets.chain(properties).find(|(_, value)| value.contains(HIDDEN)) {
+            let cause = format!("{key} holds {HIDDEN}, which `config` prints in a secret's place");
+            return Err(origins.error(&key, cause, "put the secret there, or ${VAR} or ${file:PATH}"));
+        }
+        Ok(settings)
+    }
+
+    pub fn instance(&self, text: &str) -> Result<Instance> {
+        let needed = |key: &str| {
+            ["name", "checkpoint.dir"].contains(&key) || key.starts_with("log.") || key.starts_with("status.")
+        };
+        let (all, mut origins) = self.values(text, needed)?;
+        let mut values = json!({ "name": all["name"], "reader": { "url": "" }, "connector": { "brokers": [] } });
+        for section in ["log", "status"].into_iter().filter(|section| all[section].is_object()) {
+            values[section] = all[section].clone();
+        }
+        if let Some(dir) = all["checkpoint"].get("dir") {
+            values["checkpoint"]["dir"] = dir.clone();
+        }
+        let mut settings = deserialize(values, &origins)?;
+        complete(&mut settings, &self.base, &mut origins)?;
+        rules::check_name(&settings.name, &origins)?;
+        Ok(Instance::from(&settings))
+    }
+
+    fn values(&self, text: &str, needed: fn(&str) -> bool) -> Result<(Json, Origins)> {
+        let file = self.source.path.display().to_string();
+        let mut layers = vec![Layer::file(&file, text)?];
+        for (name, value) in &self.variables {
+            layers.extend(Layer::variable(name, value.to_str(), &layers)?);
+        }
+        for assignment in &self.source.overrides {
+            layers.push(Layer::flag(assignment, &layers)?);
+        }
+        let mut origins = Origins { file, given: BTreeMap::new() };
+        let references = References { base: &self.base, variables: &self.variables, command_timeout: COMMAND_TIMEOUT };
+        let values =
+            Typing { references: &references, origins: &mut origins, needed }.settings(layer::merge(&layers)?)?;
+        Ok((values, origins))
+    }
+}
+
+/// The values have their types by now, so what is left to fail are the parsers of patterns, times and the like, whose
+/// errors say what to write.
+fn deserialize(values: Json, origins: &Origins) -> Result<Settings> {
+    serde_path_to_error::deserialize(values).map_err(|error| {
+        let path = error.path().to_string();
+        // A list that was written as one text has no origins for its items.
+        let list = path.rsplit_once('[').map(|(list, _)| list).filter(|_| origins.of(&path).is_empty());
+        origins.wrong_value(list.unwrap_or(&path), error.inner().to_string())
+    })
 }
 
 #[cfg(test)]
 impl Settings {
     /// Settings from a file's text. `name = "shop"`, `reader.url` and `connector.brokers` are supplied where it has none.
     pub fn from_toml(text: &str) -> Self {
-        let mut file: toml::Table = text.parse().unwrap();
-        file.entry("name").or_insert("shop".into());
-        for (section, key, value) in [
-            ("reader", "url", "postgres://cdc@localhost/shop".into()),
-            ("connector", "brokers", toml::Value::from(vec!["localhost:9092"])),
-        ] {
-            file.entry(section)
-                .or_insert(toml::Table::new().into())
-                .as_table_mut()
-                .unwrap()
-                .entry(key)
-                .or_insert(value);
-        }
-        parse(&file.to_string(), Path::new("/")).unwrap()
+        let file: toml::Table = text.parse().unwrap();
+        let has = |key: &str| {
+            key.split('.').try_fold(&toml::Value::from(file.clone()), |table, key| table.get(key)).is_some()
+        };
+        let required = [
+            ("name", "shop"),
+            ("reader.url", "postgres://cdc@localhost/shop"),
+            ("connector.brokers", "localhost:9092"),
+        ];
+        let overrides =
+            required.iter().filter(|(key, _)| !has(key)).map(|(key, value)| format!("{key}={value}")).collect();
+        let source = Source { path: "/test.toml".into(), overrides };
+        source.loader(BTreeMap::new()).unwrap().usable_settings(text).unwrap()
     }
 }

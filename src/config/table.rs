@@ -127,10 +127,6 @@ pub struct TableSettings {
 impl Settings {
     /// The general settings, overlaid with each block that matches the table.
     pub fn table(&self, name: &TableName) -> TableSettings {
-        self.overlaid(self.table_blocks.iter().filter(|block| block.pattern.matches(name)))
-    }
-
-    pub(super) fn overlaid<'a>(&self, blocks: impl IntoIterator<Item = &'a TableBlock>) -> TableSettings {
         let Self { connector, formatter, .. } = self;
         let general = TableSettings {
             topic: connector.topic.clone(),
@@ -155,7 +151,8 @@ impl Settings {
             when_changed: vec![],
             outbox: None,
         };
-        blocks.into_iter().cloned().fold(general, TableSettings::overlay)
+        let blocks = self.table_blocks.iter().filter(|block| block.pattern.matches(name));
+        blocks.cloned().fold(general, TableSettings::overlay)
     }
 }
 

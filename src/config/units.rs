@@ -9,7 +9,8 @@ pub mod duration {
     use super::*;
 
     pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
-        humantime::parse_duration(String::deserialize(deserializer)?.trim())
+        // In lower case, or "5M" would be five months.
+        humantime::parse_duration(&String::deserialize(deserializer)?.trim().to_lowercase())
             .ok()
             .filter(|duration| !duration.is_zero() && duration.as_secs() <= 366 * 24 * 3600)
             .ok_or_else(|| {

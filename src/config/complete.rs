@@ -1,0 +1,110 @@
+//! Fills in what follows from other settings: names, absolute paths, and the properties file.
+
+use std::path::Path;
+
+use java_properties::{LineContent, PropertiesIter};
+use percent_encoding::percent_decode_str;
+
+use super::origins::{Given, Origins};
+use super::{Commits, Connector, Registry, Settings, text_file};
+use crate::error::{Error, Result};
+
+pub fn complete(settings: &mut Settings, base: &Path, origins: &mut Origins) -> Result<()> {
+    let Settings { name, reader, formatter, registry, connector, checkpoint, log, table_blocks, .. } = settings;
+    if formatter.commits == Commits::PerTransaction {
+        connector.commit_topic.get_or_insert_with(|| "{name}.commits".into());
+    }
+    let names = [
+        &mut reader.slot,
+        &mut reader.publication,
+        &mut registry.topic,
+        &mut connector.topic,
+        &mut connector.transactional_id,
+        &mut checkpoint.topic,
+    ];
+    let topics = [&mut connector.snapshot_topic, &mut connector.commit_topic];
+    let topics = topics.into_iter().chain(table_blocks.iter_mut().map(|block| &mut block.topic)).flatten();
+    for text in names.into_iter().chain(topics) {
+        *text = text.trim().replace("{name}", name);
+    }
+
+    let files =
+        [&mut registry.ca_file, &mut registry.cert_file, &mut registry.key_file, &mut connector.properties_file];
+    for path in files.into_iter().flatten().chain([&mut checkpoint.dir, &mut log.dir]) {
+        *path = base.join(&path).components().collect();
+    }
+
+    reader.url = reader.url.expose().trim().to_owned().into();
+    split_login(registry, origins);
+    read_properties_file(connector, origins)?;
+    take_brokers(connector, origins);
+    for (key, value) in &mut connector.properties.0 {
+        // `probe` has librdkafka look for the system's certificates.
+        if (key.ends_with(".location") || key.ends_with(".keytab")) && !["", "probe"].contains(&value.as_str()) {
+            *value = base.join(&value).to_string_lossy().into();
+        }
+    }
+    Ok(())
+}
+
+/// Moves a login out of `registry.url`, which can then be shown in errors.
+fn split_login(registry: &mut Registry, origins: &mut Origins) {
+    let Some(url) = &mut registry.url else { return };
+    *url = url.trim().into();
+    let Some((scheme, rest)) = url.split_once("://") else { return };
+    let Some((login, address)) = rest.rsplit_once('@') else { return };
+    let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+    let (username, password) = login.split_once(':').map_or((login, None), |(user, password)| (user, Some(password)));
+    registry.username.get_or_insert_with(|| decode(username));
+    registry.password = registry.password.take().or(password.map(|password| decode(password).into()));
+    *url = format!("{scheme}://{address}");
+    if let Some(given) = origins.given.get("registry.url").cloned() {
+        for key in ["registry.username", "registry.password"] {
+            origins.given.entry(key.into()).or_insert(Given { written: None, ..given.clone() });
+        }
+    }
+}
+
+fn read_properties_file(connector: &mut Connector, origins: &mut Origins) -> Result<()> {
+    const KEY: &str = "connector.properties_file";
+    let Some(path) = &connector.properties_file else { return Ok(()) };
+    let text = text_file::read(path, "check the path, and who may read it")
+        .map_err(|error| error.context(format_args!("{}: {KEY}", origins.of(KEY).concat())))?;
+    for line in PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8) {
+        // The parser's own report may quote the line.
+        let line = line.map_err(|error| {
+            Error::settings(
+                format!(
+                    "{}:{}: this is not a line of Java properties",
+                    path.display(),
+                    error.line_number().unwrap_or(1)
+                ),
+                r"write key=value, with \\ for a backslash",
+            )
+        })?;
+        let origin = format!("{}:{}", path.display(), line.line_number());
+        let LineContent::KVPair(key, value) = line.consume_content() else { continue };
+        let full_key = format!("connector.properties.{key}");
+        if origins.given.get(&full_key).is_none_or(|given| given.in_properties_file) {
+            origins.given.insert(full_key, Given { origin, written: None, in_properties_file: true });
+            // Java's Kafka client trims values too.
+            connector.properties.0.insert(key, value.trim().into());
+        }
+    }
+    Ok(())
+}
+
+/// Leaves `connector.brokers` as the one list of brokers.
+fn take_brokers(connector: &mut Connector, origins: &mut Origins) {
+    for key in ["bootstrap.servers", "metadata.broker.list"] {
+        let given = origins.given.remove(&format!("connector.properties.{key}"));
+        if let Some((servers, given)) = connector.properties.0.remove(key).zip(given)
+            && connector.brokers.is_empty()
+        {
+            connector.brokers = vec![servers];
+            origins.given.insert("connector.brokers".into(), Given { in_properties_file: false, ..given });
+        }
+    }
+    let brokers = connector.brokers.iter().flat_map(|list| list.split(',')).map(str::trim);
+    connector.brokers = brokers.filter(|broker| !broker.is_empty()).map(Into::into).collect();
+}

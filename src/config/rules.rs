@@ -1,0 +1,220 @@
+//! What the types cannot say: the form of names, and settings that rule each other out.
+
+use regex::Regex;
+
+use super::origins::Origins;
+use super::{AfterImage, Key, Layout, Mask, Pattern, Settings, ShardFunction};
+use crate::error::{Error, Result};
+use crate::model::TableName;
+
+fn fits(pattern: &str, text: &str) -> bool {
+    Regex::new(pattern).expect("the pattern is a constant").is_match(text)
+}
+
+pub fn check_name(name: &str, origins: &Origins) -> Result<()> {
+    if fits("^[a-z][a-z0-9_]{0,39}$", name) {
+        return Ok(());
+    }
+    Err(origins.wrong_value("name", "write a lower-case letter, then up to 39 lower-case letters, digits and _"))
+}
+
+pub fn check(settings: &Settings, origins: &Origins) -> Result<()> {
+    check_name(&settings.name, origins)?;
+    if !(1 << 20..=64 << 30).contains(&(settings.memory_limit as u64)) {
+        return Err(origins.wrong_value("memory_limit", r#"write a size from "1MiB" to "64GiB""#));
+    }
+    check_reader(settings, origins)?;
+    check_brokers(settings, origins)?;
+    check_registry(settings, origins)?;
+    check_topics(settings, origins)?;
+    check_tables(settings, origins)
+}
+
+fn check_reader(Settings { reader, .. }: &Settings, origins: &Origins) -> Result<()> {
+    const FORMS: &str = r#"write "postgres://user@host/database" or "host=db user=cdc dbname=shop""#;
+    let url = reader.url.expose();
+    if fits("(?i)^(jdbc:)?(mysql|mariadb)://", url) {
+        return Err(origins.error("reader.url", "reader.url: MySQL and MariaDB are not supported", FORMS));
+    }
+    if fits(r"(?-u)^[\w+:]+://", url) && !fits("(?i)^postgres(ql)?://", url) {
+        return Err(origins.error("reader.url", "reader.url is not a PostgreSQL URL", FORMS));
+    }
+    if !fits("^[a-z0-9_]{1,63}$", &reader.slot) {
+        return Err(origins.wrong_value("reader.slot", "write up to 63 lower-case letters, digits and _"));
+    }
+    if !(1..=63).contains(&reader.publication.len()) || reader.publication.contains('\0') {
+        return Err(origins.wrong_value("reader.publication", "write a name of up to 63 bytes"));
+    }
+    Ok(())
+}
+
+fn check_brokers(Settings { connector, .. }: &Settings, origins: &Origins) -> Result<()> {
+    const KEY: &str = "connector.brokers";
+    if connector.brokers.is_empty() {
+        return Err(origins.error(
+            KEY,
+            format!("{KEY} is not set"),
+            r#"add brokers = ["host:9092"] under [connector]"#,
+        ));
+    }
+    let form =
+        Regex::new(r"(?-u)^(?:\w+://)?(?:[\w.-]+|\[[\w:.%]+\])(?::([0-9]+))?$").expect("the pattern is a constant");
+    let is_address = |broker: &String| {
+        form.captures(broker).is_some_and(|found| found.get(1).is_none_or(|port| port.as_str().parse::<u16>().is_ok()))
+    };
+    match connector.brokers.iter().position(|broker| !is_address(broker)) {
+        Some(index) => Err(origins.error(
+            KEY,
+            format!("{KEY}: broker number {} is not of the form host:port", index + 1),
+            r#"write it like "kafka:9092"; a login belongs in connector.properties"#,
+        )),
+        None => Ok(()),
+    }
+}
+
+fn check_registry(Settings { registry, .. }: &Settings, origins: &Origins) -> Result<()> {
+    if registry.url.as_ref().is_some_and(|url| !fits(r"(?i)^https?://[^\s/?#][^\s?#]*$", url)) {
+        return Err(origins.wrong_value("registry.url", r#"write it like "https://registry:8081""#));
+    }
+    let set = [
+        ("url", registry.url.is_some()),
+        ("username", registry.username.is_some()),
+        ("password", registry.password.is_some()),
+        ("token", registry.token.is_some()),
+        ("ca_file", registry.ca_file.is_some()),
+        ("cert_file", registry.cert_file.is_some()),
+        ("key_file", registry.key_file.is_some()),
+    ];
+    let has = |name| set.contains(&(name, true));
+    let pairs = [("password", "username"), ("cert_file", "key_file"), ("key_file", "cert_file")];
+    let mut needs = set.iter().map(|(name, _)| (*name, "url")).chain(pairs);
+    if let Some((name, needed)) = needs.find(|&(name, needed)| has(name) && !has(needed)) {
+        let key = format!("registry.{name}");
+        return Err(origins.error(&key, format!("{key} needs registry.{needed}"), "set both, or neither"));
+    }
+    if has("token") && has("username") {
+        let cause = "registry.token and registry.username are two ways to log in";
+        return Err(origins.error("registry.token", cause, "remove one of them"));
+    }
+    Ok(())
+}
+
+fn check_topics(settings: &Settings, origins: &Origins) -> Result<()> {
+    let Settings { connector, checkpoint, registry, .. } = settings;
+    let own = [("registry.topic", &registry.topic), ("checkpoint.topic", &checkpoint.topic)];
+    let mut topics: Vec<(String, Option<&String>, bool)> =
+        own.map(|(key, topic)| (key.into(), Some(topic), false)).into();
+    topics.push(("connector.commit_topic".into(), connector.commit_topic.as_ref(), false));
+    topics.push(("connector.topic".into(), Some(&connector.topic), true));
+    topics.push(("connector.snapshot_topic".into(), connector.snapshot_topic.as_ref(), true));
+    let blocks = settings.table_blocks.iter().enumerate();
+    topics.extend(blocks.map(|(index, block)| (format!("table[{index}].topic"), block.topic.as_ref(), true)));
+
+    for (key, topic, is_template) in topics {
+        let Some(topic) = topic else { continue };
+        let name = if is_template { topic.replace("{schema}", "s").replace("{table}", "t") } else { topic.clone() };
+        let legal = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
+        if !legal || name.len() > 249 || ["", ".", ".."].contains(&&*name) {
+            let fields = if is_template { "{name}, {schema} and {table}" } else { "{name}" };
+            let fix = format!("write up to 249 ASCII letters, digits, '.', '_' and '-', with {fields} if you like");
+            return Err(origins.wrong_value(&key, fix));
+        }
+        // Kafka does not tell `.` from `_`.
+        let clash =
+            |(other, name): &&(&str, &String)| *other != key && name.replace('.', "_") == topic.replace('.', "_");
+        if let Some((other, _)) = own.iter().find(clash) {
+            let set = if origins.of(&key).is_empty() { other } else { &*key };
+            return Err(origins.error(set, format!("{key} and {other} name the same topic"), "give each its own"));
+        }
+    }
+    Ok(())
+}
+
+/// Tries each pattern as if it were a table's name, which meets every block that covers the whole pattern.
+fn check_tables(settings: &Settings, origins: &Origins) -> Result<()> {
+    let blocks = &settings.table_blocks;
+    for (index, block) in blocks.iter().enumerate() {
+        let hashed = block.mask.iter().find(|(_, mask)| **mask == Mask::Hash);
+        if let Some((column, _)) = hashed.filter(|_| settings.formatter.mask_key.is_none()) {
+            let key = format!("table[{index}].mask.{column}");
+            let fix = r#"set formatter.mask_key to a secret, such as "${file:mask.key}""#;
+            return Err(origins.error(&key, format!("{key}: the hash mask needs formatter.mask_key"), fix));
+        }
+        if let Some((column, _)) = block.rename.iter().find(|(_, new)| new.is_empty()) {
+            return Err(origins.wrong_value(&format!("table[{index}].rename.{column}"), "write the column's new name"));
+        }
+    }
+    let all = settings.reader.tables.is_empty().then(|| TableName::new("*", "*"));
+    let patterns = settings.reader.tables.iter().chain(blocks.iter().map(|block| &block.pattern));
+    for table in all.into_iter().chain(patterns.map(Pattern::as_name)).filter(|table| settings.reader.matches(table)) {
+        let Some(Conflict { keys, cause, fix }) = settings.conflict(&table) else { continue };
+        let matching = blocks.iter().enumerate().rev().filter(|(_, block)| block.pattern.matches(&table));
+        let in_blocks = matching.flat_map(|(index, _)| keys.map(|key| format!("table[{index}].{key}")));
+        let general =
+            ["connector", "formatter"].into_iter().flat_map(|section| keys.map(|key| format!("{section}.{key}")));
+        let key = in_blocks.chain(general).find(|key| !origins.of(key).is_empty()).unwrap_or_default();
+        let cause = if key.starts_with("table") { format!("for {table}, {cause}") } else { cause };
+        return Err(origins.error(&key, cause, fix));
+    }
+    Ok(())
+}
+
+struct Conflict {
+    /// The two settings at odds.
+    keys: [&'static str; 2],
+    cause: String,
+    fix: &'static str,
+}
+
+impl Settings {
+    /// Refuses a table whose blocks rule each other out. Loading finds most such cases, but not those where two
+    /// patterns overlap in part, as `sales.*` and `*.orders` do.
+    pub fn check_table(&self, table: &TableName) -> Result<()> {
+        match self.conflict(table) {
+            Some(Conflict { cause, fix, .. }) => Err(Error::settings(format!("for {table}, {cause}"), fix)),
+            None => Ok(()),
+        }
+    }
+
+    fn conflict(&self, table: &TableName) -> Option<Conflict> {
+        let table = self.table(table);
+        let policy = self.connector.topic_config.get("cleanup.policy");
+        let compact = table.compact || policy.is_some_and(|policy| policy.contains("compact"));
+        let partial = table.after_image == AfterImage::Updated;
+        let fixed = table.shard_function == ShardFunction::Fixed;
+        let (keys, cause, fix) = match (table.partition, table.partitions) {
+            _ if table.compact && policy.is_some_and(|policy| !policy.contains("compact")) => (
+                ["compact", "topic_config"],
+                "compact = true contradicts cleanup.policy in connector.topic_config".into(),
+                "remove cleanup.policy, or set compact = false",
+            ),
+            _ if compact && table.key != Key::Row && table.outbox.is_none() => (
+                ["key", "compact"],
+                "compaction needs row keys: it keeps one message of each key, so it would remove other rows".into(),
+                r#"set key = "row", or turn compact off"#,
+            ),
+            _ if compact && partial => (
+                ["after_image", "compact"],
+                "compaction needs whole after images: it would remove the values that an update leaves out".into(),
+                r#"set after_image = "all", or turn compact off"#,
+            ),
+            _ if table.layout == Layout::Row && partial => (
+                ["after_image", "layout"],
+                "the row layout needs whole after images: a value left out would look like NULL".into(),
+                r#"set after_image = "all", or layout = "envelope""#,
+            ),
+            (None, _) if fixed => (
+                ["shard_function", "partition"],
+                r#"shard_function = "fixed" needs a partition"#.into(),
+                "add partition = 0 beside it, or another number",
+            ),
+            (Some(partition), Some(count)) if fixed && partition >= count => (
+                ["partition", "partitions"],
+                format!("there is no partition {partition} in a topic with partitions = {count}"),
+                "count partitions from 0, or raise partitions",
+            ),
+            _ => return None,
+        };
+        Some(Conflict { keys, cause, fix })
+    }
+}
