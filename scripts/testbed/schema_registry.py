@@ -40,7 +40,8 @@ def _parse(text: str) -> avro.schema.Schema:
 
 
 def _obstacles(reader: str, writer: str) -> list[str]:
-    result = ReaderWriterCompatibilityChecker().get_compatibility(_parse(reader), _parse(writer))
+    checker = ReaderWriterCompatibilityChecker()  # type: ignore[no-untyped-call]
+    result = checker.get_compatibility(_parse(reader), _parse(writer))
     return sorted(result.messages) if result.compatibility is SchemaCompatibilityType.incompatible else []
 
 

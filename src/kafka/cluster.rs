@@ -161,12 +161,16 @@ impl Cluster {
 
     /// Tries again while the brokers do not agree yet on the topic that `attempt` names.
     pub(super) fn settled<T>(&self, mut attempt: impl FnMut() -> Result<Result<T, (String, Fault)>>) -> Result<T> {
-        let began = Instant::now();
+        let mut first_failure = None;
         let mut pause = Duration::from_millis(5);
         loop {
             match attempt()? {
                 Ok(answer) => return Ok(answer),
-                Err((_, fault)) if fault.is_unsettled() && began.elapsed() < PATIENCE => self.0.cancel.sleep(pause)?,
+                Err((_, fault))
+                    if fault.is_unsettled() && first_failure.get_or_insert_with(Instant::now).elapsed() < PATIENCE =>
+                {
+                    self.0.cancel.sleep(pause)?
+                }
                 Err((topic, fault)) => {
                     return Err(self.judge(&fault, self.admin()?.complaints()).context(format_args!("topic {topic}")));
                 }

@@ -110,12 +110,19 @@ impl Cluster {
         let distinct: Vec<_> = distinct.into_values().collect();
         let mut found = Found::new();
         for batch in distinct.chunks(CHANGE_BATCH) {
-            let asked: Vec<_> = batch.iter().map(|&spec| spec.clone()).collect();
-            let made = self.ask_about(CHANGE_PATIENCE, move |client| admin::create(client, &asked, CHANGE_PATIENCE))?;
-            self.all_done(made, "creating", Code::TopicAlreadyExists)?;
             let names: Vec<_> = batch.iter().map(|spec| spec.name.as_str()).collect();
+            let mut missing: Vec<_> = batch.iter().map(|&spec| spec.clone()).collect();
             found.extend(self.settled(|| {
+                // More than once, because a topic that is still being deleted is said to exist, and then vanishes.
+                let asked = std::mem::take(&mut missing);
+                if !asked.is_empty() {
+                    let made =
+                        self.ask_about(CHANGE_PATIENCE, move |client| admin::create(client, &asked, CHANGE_PATIENCE))?;
+                    self.all_done(made, "creating", Code::TopicAlreadyExists)?;
+                }
                 Ok(self.look_up(&names)?.and_then(|found| {
+                    missing
+                        .extend(batch.iter().filter(|spec| !found.contains_key(&spec.name)).map(|&spec| spec.clone()));
                     match names.iter().find(|&&name| !found.get(name).is_some_and(|(_, has_leaders)| *has_leaders)) {
                         Some(&name) => Err((name.to_owned(), Fault::new(Code::LeaderNotAvailable))),
                         None => Ok(found),

@@ -59,7 +59,7 @@ impl BuiltIn {
     pub(super) fn register(&self, subject: &str, text: &str) -> Result<u32> {
         let mut log = self.log();
         if !log.fit_for_claims {
-            self.cluster.internal_topic(&self.topic, &[])?;
+            log.topic_id = self.cluster.internal_topic(&self.topic, &[])?.id;
             self.catch_up(&mut log)?;
             log.fit_for_claims = true;
         }
@@ -103,7 +103,8 @@ impl BuiltIn {
             self.change(|catalog| *catalog = Catalog::default());
             log.next = 0;
         }
-        log.topic_id = id;
+        // One broker may not know yet of a topic that was just made.
+        log.topic_id = id.or(log.topic_id.take());
         self.cluster.read_committed(&self.topic, 0, log.next.max(start), end, |record| {
             self.replay(record)?;
             log.next = record.offset() + 1;
