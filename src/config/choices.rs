@@ -28,12 +28,12 @@ choices! {
     Keyless { Stop, Skip, InsertsOnly }
     Mode { Full, Realtime, Snapshot }
     SnapshotMethod { Chunks, Consistent }
-    Layout { Envelope, Row }
+    Layout { Envelope, Row, Flat, Nested, Generic, Arcion }
     Encoding { Avro, Json, AvroJson }
     Framing { Registry, None }
     BeforeImage { All, Key, None }
     AfterImage { All, Updated }
-    Commits { Off, PerTransaction, PerTopic, PerTable, PerPartition }
+    Commits { Off, PerTransaction, PerTopic, PerTable, PerPartition, LastTable }
     Timestamps { Micros, Millis, String }
     Decimals { Decimal, String, Double }
     SubjectStrategy { Topic, Record, TopicRecord }
@@ -42,6 +42,9 @@ choices! {
     Delivery { Guaranteed, AtLeastOnce }
     OnOversize { Stop, DeadLetter }
     OnTableError { Stop, SetAside }
+    Binary { Bytes, Base64, Hex }
+    LogicalType { Date, Decimal, TimeMillis, TimeMicros, TimestampMillis, TimestampMicros }
+    ReadFrom { All, Kafka, File }
     Store { Kafka, File }
     LogLevel { Info, Error, Warn, Debug, Trace }
     LogFormat { Text, Json }

@@ -2,15 +2,17 @@
 
 use std::path::Path;
 
-use java_properties::{LineContent, PropertiesIter};
 use percent_encoding::percent_decode_str;
 
 use super::origins::{Given, Origins};
-use super::{Commits, Connector, Registry, Settings, text_file};
-use crate::error::{Error, Result};
+use super::properties_file::{self, Line};
+use super::{Commits, Connector, Layout, Registry, Settings, text_file};
+use crate::error::Result;
 
 pub fn complete(settings: &mut Settings, base: &Path, origins: &mut Origins) -> Result<()> {
-    let Settings { name, reader, formatter, registry, connector, checkpoint, log, table_blocks, .. } = settings;
+    settings.reader.url = settings.reader.url.expose().trim().to_owned().into();
+    name_database(settings, origins)?;
+    let Settings { name, reader, formatter, arcion, registry, connector, checkpoint, log, table_blocks, .. } = settings;
     if formatter.commits == Commits::PerTransaction {
         connector.commit_topic.get_or_insert_with(|| "{name}.commits".into());
     }
@@ -22,7 +24,7 @@ pub fn complete(settings: &mut Settings, base: &Path, origins: &mut Origins) -> 
         &mut connector.transactional_id,
         &mut checkpoint.topic,
     ];
-    let topics = [&mut connector.snapshot_topic, &mut connector.commit_topic];
+    let topics = [&mut connector.snapshot_topic, &mut connector.commit_topic, &mut arcion.schema_topic];
     let topics = topics.into_iter().chain(table_blocks.iter_mut().map(|block| &mut block.topic)).flatten();
     for text in names.into_iter().chain(topics) {
         *text = text.trim().replace("{name}", name);
@@ -34,7 +36,6 @@ pub fn complete(settings: &mut Settings, base: &Path, origins: &mut Origins) -> 
         *path = base.join(&path).components().collect();
     }
 
-    reader.url = reader.url.expose().trim().to_owned().into();
     split_login(registry, origins);
     read_properties_file(connector, origins)?;
     take_brokers(connector, origins);
@@ -43,6 +44,27 @@ pub fn complete(settings: &mut Settings, base: &Path, origins: &mut Origins) -> 
         if (key.ends_with(".location") || key.ends_with(".keytab")) && !["", "probe"].contains(&value.as_str()) {
             *value = base.join(&value).to_string_lossy().into();
         }
+    }
+    Ok(())
+}
+
+fn name_database(settings: &mut Settings, origins: &Origins) -> Result<()> {
+    let Settings { reader, formatter, arcion, connector, table_blocks, .. } = settings;
+    let database = || {
+        reader.database().ok_or_else(|| {
+            let cause = "reader.url names no database, and topics or messages are to hold that name";
+            origins.error("reader.url", cause, r#"write it like "postgres://user@host/database""#)
+        })
+    };
+    let mut layouts = table_blocks.iter().filter_map(|block| block.layout).chain([formatter.layout]);
+    if arcion.catalog.is_none() && !reader.is_mysql() && layouts.any(|layout| layout == Layout::Arcion) {
+        arcion.catalog = Some(database()?);
+    }
+    let own = table_blocks.iter_mut().flat_map(|block| &mut block.topic);
+    let topics = own.chain([&mut connector.topic]).chain(&mut connector.snapshot_topic);
+    for topic in topics.filter(|topic| topic.contains("{database}")) {
+        let legal = database()?.replace(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c), "_");
+        *topic = topic.replace("{database}", &legal);
     }
     Ok(())
 }
@@ -70,25 +92,11 @@ fn read_properties_file(connector: &mut Connector, origins: &mut Origins) -> Res
     let Some(path) = &connector.properties_file else { return Ok(()) };
     let text = text_file::read(path, "check the path, and who may read it")
         .map_err(|error| error.context(format_args!("{}: {KEY}", origins.of(KEY).concat())))?;
-    for line in PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8) {
-        // The parser's own report may quote the line.
-        let line = line.map_err(|error| {
-            Error::settings(
-                format!(
-                    "{}:{}: this is not a line of Java properties",
-                    path.display(),
-                    error.line_number().unwrap_or(1)
-                ),
-                r"write key=value, with \\ for a backslash",
-            )
-        })?;
-        let origin = format!("{}:{}", path.display(), line.line_number());
-        let LineContent::KVPair(key, value) = line.consume_content() else { continue };
+    for Line { key, value, origin } in properties_file::parse(path, &text)? {
         let full_key = format!("connector.properties.{key}");
         if origins.given.get(&full_key).is_none_or(|given| given.in_properties_file) {
             origins.given.insert(full_key, Given { origin, written: None, in_properties_file: true });
-            // Java's Kafka client trims values too.
-            connector.properties.0.insert(key, value.trim().into());
+            connector.properties.0.insert(key, value);
         }
     }
     Ok(())

@@ -18,8 +18,8 @@ pub struct Connector {
     /// Some of the cluster's brokers, as `host:port`. May be left out when the properties have `bootstrap.servers`.
     #[schemars(length(min = 1))]
     pub brokers: Vec<String>,
-    /// The topic of a table's messages, where `{name}`, `{schema}` and `{table}` are filled in. Without `{table}`,
-    /// tables share a topic.
+    /// The topic of a table's messages, where `{name}`, `{database}`, `{schema}` and `{table}` are filled in. Without
+    /// `{table}`, tables share a topic.
     #[serde(default = "default_topic")]
     pub topic: String,
     /// The same kind of template, for the rows that a snapshot copies. Unset: they go with the changes.

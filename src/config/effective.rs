@@ -4,19 +4,24 @@ use std::fmt::{self, Write};
 
 use serde_json::{Map, Value as Json};
 
+use super::import::Report;
 use super::origins::Origins;
 use super::secret::HIDDEN;
 use super::shape::join;
 use super::{Settings, redact, reference};
 
+/// The sections that are left out unless something in them is set.
+const VENDORS: [&str; 3] = ["informatica", "arcion", "debezium"];
+
 /// Holds no secret. It displays as TOML that can be loaded again.
 pub struct Effective {
     values: Map<String, Json>,
     origins: Origins,
+    imported: Option<Report>,
 }
 
 impl Effective {
-    pub(super) fn new(settings: &Settings, origins: Origins) -> Self {
+    pub(super) fn new(settings: &Settings, origins: Origins, imported: Option<Report>) -> Self {
         let mut values = serde_json::to_value(settings).expect("paths were checked to be UTF-8");
         values["reader"]["url"] = redact::url(settings.reader.url.expose()).into();
         for (key, value) in values["connector"]["properties"].as_object_mut().into_iter().flatten() {
@@ -24,15 +29,20 @@ impl Effective {
                 *value = HIDDEN.into();
             }
         }
-        let Json::Object(values) = values else { unreachable!("a struct becomes an object") };
-        Self { values, origins }
+        let Json::Object(mut values) = values else { unreachable!("a struct becomes an object") };
+        values.retain(|section, _| !VENDORS.contains(&&**section) || !origins.of(section).is_empty());
+        Self { values, origins, imported }
     }
 
-    /// The settings, and under `origins` where each one came from that is not a default.
+    /// The settings, and under `origins` where each one came from that is not a default. `imported` says what
+    /// became of each foreign key.
     pub fn json(&self) -> Json {
         let origins = self.origins.given.iter().filter(|(key, _)| !key.ends_with(']'));
         let origins = origins.map(|(key, given)| (key.clone(), Json::from(&*given.origin))).collect::<Map<_, _>>();
-        self.values.clone().into_iter().chain([("origins".into(), origins.into())]).collect::<Map<_, _>>().into()
+        let mut all = self.values.clone();
+        all.insert("origins".into(), origins.into());
+        all.extend(self.imported.iter().map(|report| ("imported".into(), serde_json::json!(report))));
+        all.into()
     }
 
     fn section(&self, out: &mut String, path: &str, values: &Map<String, Json>) -> fmt::Result {
@@ -80,7 +90,7 @@ impl Effective {
 
 impl fmt::Display for Effective {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut text = String::new();
+        let mut text = self.imported.as_ref().map(|report| format!("{report}\n")).unwrap_or_default();
         self.section(&mut text, "", &self.values)?;
         f.write_str(text.trim_end())
     }
@@ -92,7 +102,8 @@ pub fn inline(value: &Json) -> String {
         Json::String(text) => quoted(&reference::escape(text)),
         Json::Array(items) => format!("[{}]", items.iter().map(inline).collect::<Vec<_>>().join(", ")),
         Json::Object(entries) => {
-            let entries = entries.iter().map(|(key, value)| format!("{} = {}", bare_or_quoted(key), inline(value)));
+            let entries = entries.iter().filter(|(_, value)| !value.is_null());
+            let entries = entries.map(|(key, value)| format!("{} = {}", bare_or_quoted(key), inline(value)));
             format!("{{ {} }}", entries.collect::<Vec<_>>().join(", "))
         }
         _ => value.to_string(),

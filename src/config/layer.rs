@@ -62,6 +62,19 @@ impl Layer {
         Ok(Self(spell(toml.value(&root, 0), &SETTINGS, "")?.into_table().unwrap_or_default()))
     }
 
+    /// What a foreign file was translated into.
+    pub fn translated(settings: Map<String, Value>) -> Result<Self> {
+        Ok(Self(spell(Value::new(None, settings), &SETTINGS, "")?.into_table().unwrap_or_default()))
+    }
+
+    /// Puts the `[[table]]` blocks of `under` before this layer's own, which would otherwise replace them.
+    pub fn keep_blocks_of(&mut self, under: &Self) {
+        let kinds = self.0.get_mut("table").zip(under.0.get("table")).map(|(own, under)| (&mut own.kind, &under.kind));
+        if let Some((ValueKind::Array(own), ValueKind::Array(under))) = kinds {
+            own.splice(..0, under.iter().cloned());
+        }
+    }
+
     /// `None` for a variable that is not a setting.
     pub fn variable(name: &str, value: Option<&str>, under: &[Self]) -> Result<Option<Self>> {
         let Some(key) = name.strip_prefix("CDC_").filter(|key| *key == "NAME" || key.contains("__")) else {

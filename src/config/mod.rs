@@ -1,4 +1,4 @@
-//! Typed settings, read from one TOML file, `CDC_` variables and `--set`.
+//! Typed settings, read from one TOML file or another product's files, `CDC_` variables and `--set`.
 //!
 //! A setting is defined once, as a documented field. Its JSON schema drives the search for unknown keys and
 //! wrong values, and `docs/settings.md`.
@@ -10,11 +10,15 @@ mod secret;
 mod settings;
 mod table;
 mod units;
+mod vendor;
 
 mod complete;
+mod database;
 mod effective;
+mod import;
 mod layer;
 mod origins;
+mod properties_file;
 mod redact;
 mod reference;
 mod rules;
@@ -36,3 +40,4 @@ pub use secret::Secret;
 pub use settings::*;
 pub use source::Source;
 pub use table::{Mask, Outbox, TableBlock, TableSettings};
+pub use vendor::{Arcion, Informatica};

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use regex::Regex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatchPattern;
@@ -10,13 +11,18 @@ use wildmatch::WildMatchPattern;
 use crate::model::TableName;
 
 /// `schema.table`, spelled as the database does, where `*` stands for any text. Between double quotes, a `.` does not
-/// end the schema.
+/// end the schema. Between slashes stands a regular expression for the whole of `schema.table`.
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 pub struct Pattern {
     text: String,
-    schema: Wildcard,
-    table: Wildcard,
+    form: Form,
+}
+
+#[derive(Clone, Debug)]
+enum Form {
+    Wildcards { schema: Wildcard, table: Wildcard },
+    Regex(Regex),
 }
 
 /// No name holds a NUL, so `?` is an ordinary character.
@@ -24,12 +30,21 @@ type Wildcard = WildMatchPattern<'*', '\0'>;
 
 impl Pattern {
     pub fn matches(&self, name: &TableName) -> bool {
-        self.schema.matches(&name.schema) && self.table.matches(&name.table)
+        match &self.form {
+            Form::Wildcards { schema, table } => schema.matches(&name.schema) && table.matches(&name.table),
+            Form::Regex(regex) => regex.is_match(&name.to_string()),
+        }
+    }
+
+    /// Whether it plainly names one table.
+    pub fn is_one_table(&self) -> bool {
+        matches!(self.form, Form::Wildcards { .. }) && !self.text.contains('*')
     }
 
     /// With its stars left in. A pattern that matches this name matches all that this one does.
-    pub(super) fn as_name(&self) -> TableName {
-        TableName::new(self.schema.to_string(), self.table.to_string())
+    pub(super) fn as_name(&self) -> Option<TableName> {
+        let Form::Wildcards { schema, table } = &self.form else { return None };
+        Some(TableName::new(schema.to_string(), table.to_string()))
     }
 }
 
@@ -38,6 +53,11 @@ impl FromStr for Pattern {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let text = text.trim();
+        if let Some(regex) = text.strip_prefix('/').and_then(|rest| rest.strip_suffix('/')) {
+            let whole = Regex::new(regex).and_then(|_| Regex::new(&format!("^(?s:{regex})$")));
+            let whole = whole.map_err(|_| "write a regular expression between the slashes, without look-around")?;
+            return Ok(Self { text: text.into(), form: Form::Regex(whole) });
+        }
         let mut schema = None;
         let mut part = String::new();
         let mut quoted = false;
@@ -53,7 +73,8 @@ impl FromStr for Pattern {
         match schema {
             _ if quoted => Err("close the double quote"),
             Some(schema) if !schema.is_empty() && !part.is_empty() => {
-                Ok(Self { text: text.into(), schema: Wildcard::new(&schema), table: Wildcard::new(&part) })
+                let form = Form::Wildcards { schema: Wildcard::new(&schema), table: Wildcard::new(&part) };
+                Ok(Self { text: text.into(), form })
             }
             _ => Err(r#"write schema.table, such as "public.orders" or "sales.*""#),
         }

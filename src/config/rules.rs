@@ -23,6 +23,14 @@ pub fn check(settings: &Settings, origins: &Origins) -> Result<()> {
     if !(1 << 20..=64 << 30).contains(&(settings.memory_limit as u64)) {
         return Err(origins.wrong_value("memory_limit", r#"write a size from "1MiB" to "64GiB""#));
     }
+    // The lock, the socket and the stop mark share its folder.
+    if !fits(r"^[^/\x00.][^/\x00]{0,99}$", &settings.checkpoint.file)
+        || fits(r"^(lock|stopped)$|\.(sock|new)$", &settings.checkpoint.file)
+    {
+        return Err(
+            origins.wrong_value("checkpoint.file", r#"write a file's name with no folder, such as "checkpoint""#)
+        );
+    }
     check_reader(settings, origins)?;
     check_brokers(settings, origins)?;
     check_registry(settings, origins)?;
@@ -105,6 +113,7 @@ fn check_topics(settings: &Settings, origins: &Origins) -> Result<()> {
     let mut topics: Vec<(String, Option<&String>, bool)> =
         own.map(|(key, topic)| (key.into(), Some(topic), false)).into();
     topics.push(("connector.commit_topic".into(), connector.commit_topic.as_ref(), false));
+    topics.push(("arcion.schema_topic".into(), settings.arcion.schema_topic.as_ref(), false));
     topics.push(("connector.topic".into(), Some(&connector.topic), true));
     topics.push(("connector.snapshot_topic".into(), connector.snapshot_topic.as_ref(), true));
     let blocks = settings.table_blocks.iter().enumerate();
@@ -146,7 +155,9 @@ fn check_tables(settings: &Settings, origins: &Origins) -> Result<()> {
     }
     let all = settings.reader.tables.is_empty().then(|| TableName::new("*", "*"));
     let patterns = settings.reader.tables.iter().chain(blocks.iter().map(|block| &block.pattern));
-    for table in all.into_iter().chain(patterns.map(Pattern::as_name)).filter(|table| settings.reader.matches(table)) {
+    for table in
+        all.into_iter().chain(patterns.filter_map(Pattern::as_name)).filter(|table| settings.reader.matches(table))
+    {
         let Some(Conflict { keys, cause, fix }) = settings.conflict(&table) else { continue };
         let matching = blocks.iter().enumerate().rev().filter(|(_, block)| block.pattern.matches(&table));
         let in_blocks = matching.flat_map(|(index, _)| keys.map(|key| format!("table[{index}].{key}")));

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::choices::*;
-use super::{Connector, Pattern, Secret, TableBlock, units};
+use super::{Arcion, Connector, Informatica, Pattern, Secret, TableBlock, units};
 use crate::model::TableName;
 
 /// Once loaded, every default is filled in and every path is absolute.
@@ -28,6 +28,12 @@ pub struct Settings {
     /// What a message looks like.
     #[serde(default)]
     pub formatter: Formatter,
+    /// The `flat`, `nested` and `generic` layouts: see [Informatica](informatica.md).
+    #[serde(default)]
+    pub informatica: Informatica,
+    /// The `arcion` layout: see [Arcion](arcion.md).
+    #[serde(default)]
+    pub arcion: Arcion,
     /// Where Avro schemas are kept.
     #[serde(default)]
     pub registry: Registry,
@@ -52,7 +58,7 @@ pub struct Settings {
     #[serde(default)]
     pub status: Status,
     /// Settings for some tables only. All blocks that match a table are merged, and the later one wins: `rename`,
-    /// `mask` and `add` entry by entry, every other key (lists too) as a whole.
+    /// `mask`, `add` and `snapshot` entry by entry, every other key (lists too) as a whole.
     #[serde(default, rename = "table")]
     pub table_blocks: Vec<TableBlock>,
 }
@@ -163,7 +169,7 @@ impl Default for Snapshot {
 #[serde(default)]
 pub struct Formatter {
     /// `envelope` has the operation and the row before and after it. `row` is the row alone, with a tombstone for a
-    /// delete.
+    /// delete. The rest are other products' layouts.
     pub layout: Layout,
     /// How values are written. `avro-json` is Avro's own JSON encoding.
     pub encoding: Encoding,
@@ -174,7 +180,8 @@ pub struct Formatter {
     pub before_image: BeforeImage,
     /// How much of an update's new row is published. `updated` is the key and the changed columns.
     pub after_image: AfterImage,
-    /// Whether a transaction ends with commit messages, and how many.
+    /// Whether a transaction ends with commit messages, and how many. `last-table` is one, for the table that it
+    /// wrote last.
     pub commits: Commits,
     /// The form of timestamps, times and `committed_at`.
     pub timestamps: Timestamps,
@@ -231,6 +238,11 @@ pub struct Checkpoint {
     pub store: Store,
     /// The checkpoint file, the lock and the control socket live in `{dir}/{name}/`.
     pub dir: PathBuf,
+    /// The name of the checkpoint file.
+    pub file: String,
+    /// Where the `kafka` store looks at start, for when the topic or the file is damaged. `file` repeats what was
+    /// published since the file was written, so set it back afterwards.
+    pub read_from: ReadFrom,
     /// The topic of the `kafka` store.
     pub topic: String,
     /// With `at-least-once` delivery, the longest time between two checkpoints.
@@ -247,6 +259,8 @@ impl Default for Checkpoint {
         Self {
             store: Store::Kafka,
             dir: "checkpoint".into(),
+            file: "checkpoint.json".into(),
+            read_from: ReadFrom::All,
             topic: "_cdc.{name}.checkpoint".into(),
             every: Duration::from_secs(1),
             every_messages: 100_000,

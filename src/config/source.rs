@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value as Json, json};
 
 use super::complete::complete;
+use super::import::{self, Import, Verdict};
 use super::layer::{self, Layer};
 use super::origins::Origins;
 use super::reference::{COMMAND_TIMEOUT, References};
@@ -26,7 +27,8 @@ pub struct Source {
 impl Source {
     /// Reads everything anew, secrets included.
     pub fn load(&self) -> Result<Settings> {
-        self.load_text(&self.read()?)
+        let (loader, text) = self.open(variables())?;
+        loader.usable_settings(&text)
     }
 
     /// Loads as if the file held this text. The file need not exist.
@@ -36,24 +38,42 @@ impl Source {
 
     /// Works where the secrets are not to be had, as under cron.
     pub fn load_instance(&self) -> Result<Instance> {
-        self.loader(variables())?.instance(&self.read()?)
+        let (loader, text) = self.open(variables())?;
+        loader.instance(&text)
     }
 
     pub fn effective(&self) -> Result<Effective> {
-        let (settings, origins) = self.loader(variables())?.settings(&self.read()?)?;
-        Ok(Effective::new(&settings, origins))
+        let (loader, text) = self.open(variables())?;
+        loader.effective(&text)
     }
 
-    fn read(&self) -> Result<String> {
-        text_file::read(&self.path, "name the settings file with --config PATH, or write one with `cdcPublisher init`")
+    /// Logs each key of a foreign file that has no effect here.
+    pub fn log_unused_keys(&self) {
+        let import = import::read(&self.path).ok().flatten();
+        for finding in import.iter().flat_map(|import| &import.report.keys) {
+            match finding.verdict {
+                Verdict::Warning => tracing::warn!("{finding}"),
+                Verdict::NoEffect => tracing::info!("{finding}"),
+                Verdict::Honoured | Verdict::Refused | Verdict::Missing => {}
+            }
+        }
+    }
+
+    /// The text is our own TOML: the file's, or that of a foreign file's companion.
+    pub(super) fn open(&self, variables: BTreeMap<String, OsString>) -> Result<(Loader<'_>, String)> {
+        const FIX: &str = "name the settings file with --config PATH, or write one with `cdcPublisher init`";
+        let Some(import) = import::read(&self.path)? else {
+            return Ok((self.loader(variables)?, text_file::read(&self.path, FIX)?));
+        };
+        let text = match import.companion.symlink_metadata() {
+            Ok(_) => text_file::read(&import.companion, "check who may read it")?,
+            Err(_) => String::new(),
+        };
+        Ok((Loader { source: self, base: import.base.clone(), variables, import: Some(import) }, text))
     }
 
     pub(super) fn loader(&self, variables: BTreeMap<String, OsString>) -> Result<Loader<'_>> {
-        let base = base_of(&self.path).filter(|base| base.to_str().is_some()).ok_or_else(|| {
-            let cause = format!("cannot tell the folder of {} as UTF-8 text", self.path.display());
-            Error::settings(cause, "give --config an absolute path in UTF-8")
-        })?;
-        Ok(Loader { source: self, base, variables })
+        Ok(Loader { source: self, base: base_of(&self.path)?, variables, import: None })
     }
 }
 
@@ -63,23 +83,30 @@ fn variables() -> BTreeMap<String, OsString> {
 
 /// Where relative paths begin. Links are followed to the folder, so that every way to name it gives the same answer,
 /// but not to the file, which Kubernetes links to a new folder at each change.
-fn base_of(file: &Path) -> Option<PathBuf> {
-    let folder = std::path::absolute(file).ok()?.parent()?.to_owned();
-    let mut folder = folder.canonicalize().unwrap_or(folder);
+pub(super) fn base_of(file: &Path) -> Result<PathBuf> {
+    let folder = std::path::absolute(file).ok().and_then(|file| Some(file.parent()?.to_owned()));
+    let folder = folder.map(|folder| folder.canonicalize().unwrap_or(folder));
+    let mut folder = folder.filter(|folder| folder.to_str().is_some()).ok_or_else(|| {
+        let cause = format!("cannot tell the folder of {} as UTF-8 text", file.display());
+        Error::settings(cause, "give --config an absolute path in UTF-8")
+    })?;
     if folder.ends_with("conf") || folder.ends_with("config") {
         folder.pop();
     }
-    Some(folder)
+    Ok(folder)
 }
 
 pub(super) struct Loader<'a> {
     source: &'a Source,
     base: PathBuf,
     variables: BTreeMap<String, OsString>,
+    /// The foreign files that lie under the TOML.
+    import: Option<Import>,
 }
 
 impl Loader<'_> {
     pub fn settings(&self, text: &str) -> Result<(Settings, Origins)> {
+        self.import.as_ref().map_or(Ok(()), |import| import.report.check())?;
         let (mut values, mut origins) = self.values(text, |_| true)?;
         if values["connector"]["brokers"].is_null() {
             values["connector"]["brokers"] = json!([]);
@@ -88,6 +115,11 @@ impl Loader<'_> {
         complete(&mut settings, &self.base, &mut origins)?;
         rules::check(&settings, &origins)?;
         Ok((settings, origins))
+    }
+
+    pub fn effective(self, text: &str) -> Result<Effective> {
+        let (settings, origins) = self.settings(text)?;
+        Ok(Effective::new(&settings, origins, self.import.map(|import| import.report)))
     }
 
     /// Refuses a copy of `config`'s output that still lacks a secret: the hash mask would work, with a key that
@@ -130,8 +162,13 @@ impl Loader<'_> {
     }
 
     fn values(&self, text: &str, needed: fn(&str) -> bool) -> Result<(Json, Origins)> {
-        let file = self.source.path.display().to_string();
+        let file = self.import.as_ref().map_or(&self.source.path, |import| &import.companion).display().to_string();
         let mut layers = vec![Layer::file(&file, text)?];
+        if let Some(import) = &self.import {
+            let translated = import.layer()?;
+            layers[0].keep_blocks_of(&translated);
+            layers.insert(0, translated);
+        }
         for (name, value) in &self.variables {
             layers.extend(Layer::variable(name, value.to_str(), &layers)?);
         }

@@ -38,6 +38,8 @@ pub struct TableBlock {
     /// In place of `connector.partition`.
     #[schemars(range(min = 0, max = 99_999))]
     pub partition: Option<i32>,
+    /// For the table's `connector.snapshot_topic`, in place of these four settings together.
+    pub snapshot: Option<SnapshotTopic>,
     /// In place of `formatter.before_image`.
     pub before_image: Option<BeforeImage>,
     /// In place of `formatter.after_image`.
@@ -64,9 +66,36 @@ pub struct TableBlock {
     pub skip: Option<Vec<Operation>>,
     /// Publish an update only when it changes one of these columns.
     pub when_changed: Option<Vec<String>>,
+    /// Publish an update only when it changes all of these columns.
+    pub when_all_changed: Option<Vec<String>>,
     /// Makes the table an outbox, where each inserted row is a message as the application wants it. `outbox = {}` takes
     /// the default column names.
     pub outbox: Option<Outbox>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub struct SnapshotTopic {
+    /// Unset: the broker's default.
+    #[schemars(range(min = 1, max = 100_000))]
+    pub partitions: Option<i32>,
+    /// Unset: the broker's default.
+    #[schemars(range(min = 1, max = 32_767))]
+    pub replication_factor: Option<i32>,
+    /// Unset: `hash`.
+    pub shard_function: Option<ShardFunction>,
+    /// Unset: the row's key.
+    pub shard_key: Option<String>,
+}
+
+impl SnapshotTopic {
+    fn over(self, under: Self) -> Self {
+        Self {
+            partitions: self.partitions.or(under.partitions),
+            replication_factor: self.replication_factor.or(under.replication_factor),
+            shard_function: self.shard_function.or(under.shard_function),
+            shard_key: self.shard_key.or(under.shard_key),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
@@ -111,6 +140,7 @@ pub struct TableSettings {
     pub shard_function: ShardFunction,
     pub shard_key: Option<String>,
     pub partition: Option<i32>,
+    pub snapshot: Option<SnapshotTopic>,
     pub before_image: BeforeImage,
     pub after_image: AfterImage,
     pub columns: Option<Vec<String>>,
@@ -121,6 +151,7 @@ pub struct TableSettings {
     pub filter: Option<String>,
     pub skip: Vec<Operation>,
     pub when_changed: Vec<String>,
+    pub when_all_changed: Vec<String>,
     pub outbox: Option<Outbox>,
 }
 
@@ -139,6 +170,7 @@ impl Settings {
             shard_function: connector.shard_function,
             shard_key: connector.shard_key.clone(),
             partition: connector.partition,
+            snapshot: None,
             before_image: formatter.before_image,
             after_image: formatter.after_image,
             columns: None,
@@ -149,6 +181,7 @@ impl Settings {
             filter: None,
             skip: vec![],
             when_changed: vec![],
+            when_all_changed: vec![],
             outbox: None,
         };
         let blocks = self.table_blocks.iter().filter(|block| block.pattern.matches(name));
@@ -157,6 +190,16 @@ impl Settings {
 }
 
 impl TableSettings {
+    /// As they hold in the topic of a snapshot's rows, which takes no updates or deletes from the log.
+    pub fn for_snapshot_topic(&self) -> Self {
+        let Some(SnapshotTopic { partitions, replication_factor, shard_function, shard_key }) = self.snapshot.clone()
+        else {
+            return self.clone();
+        };
+        let (shard_function, skip) = (shard_function.unwrap_or_default(), vec![Operation::Update, Operation::Delete]);
+        Self { partitions, replication_factor, shard_function, shard_key, skip, ..self.clone() }
+    }
+
     fn overlay(self, block: TableBlock) -> Self {
         Self {
             topic: block.topic.unwrap_or(self.topic),
@@ -169,6 +212,10 @@ impl TableSettings {
             shard_function: block.shard_function.unwrap_or(self.shard_function),
             shard_key: block.shard_key.or(self.shard_key),
             partition: block.partition.or(self.partition),
+            snapshot: match (block.snapshot, self.snapshot) {
+                (Some(own), Some(under)) => Some(own.over(under)),
+                (own, under) => own.or(under),
+            },
             before_image: block.before_image.unwrap_or(self.before_image),
             after_image: block.after_image.unwrap_or(self.after_image),
             columns: block.columns.or(self.columns),
@@ -179,6 +226,7 @@ impl TableSettings {
             filter: block.filter.or(self.filter),
             skip: block.skip.unwrap_or(self.skip),
             when_changed: block.when_changed.unwrap_or(self.when_changed),
+            when_all_changed: block.when_all_changed.unwrap_or(self.when_all_changed),
             outbox: block.outbox.or(self.outbox),
         }
     }

@@ -33,8 +33,7 @@ fn with(text: &str, overrides: &[&str]) -> Settings {
 }
 
 fn effective(path: &Path, text: &str, overrides: &[&str]) -> Effective {
-    let (settings, origins) = loading(path, overrides, |loader| loader.settings(text)).unwrap();
-    Effective::new(&settings, origins)
+    loading(path, overrides, |loader| loader.effective(text)).unwrap()
 }
 
 #[track_caller]
@@ -255,6 +254,9 @@ fn patterns_match_schema_and_table_apart() {
         ("public.order?", "public", "orders", false),
         ("a.*", "a.b", "c", false),
         ("a.b.c", "a", "b.c", true),
+        (r"/a\.(b|c)/", "a", "c", true),
+        (r"/a\.b|c/", "a", "bc", false),
+        ("/(?i)A[._]B/", "a", "b", true),
         (r#""a.b"."c""d""#, "a.b", "c\"d", true),
     ] {
         assert_eq!(pattern.parse::<Pattern>().unwrap().matches(&TableName::new(schema, table)), matches, "{pattern}");

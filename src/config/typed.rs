@@ -10,7 +10,7 @@ use super::shape::{SETTINGS, Shape, join, same_word};
 use crate::error::Result;
 
 /// Layouts of other products, which get a plainer refusal than a mistyped word.
-const FOREIGN_LAYOUTS: [&str; 5] = ["debezium", "flat", "nested", "generic", "arcion"];
+const FOREIGN_LAYOUTS: [&str; 1] = ["debezium"];
 
 pub struct Typing<'a> {
     pub references: &'a References<'a>,

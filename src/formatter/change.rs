@@ -38,7 +38,7 @@ impl Writer<'_> {
             change = Change { op: Op::Insert, before: None, ..change };
         }
 
-        let says_absent = matches!(self.plan.layout, Layout::Envelope(_));
+        let says_absent = self.plan.layout.says_absent();
         let must_be_whole = change.op != Op::Update || self.to.route.compacted || !says_absent;
         let read_again = must_be_whole && new.iter().any(|value| matches!(value, Value::Absent));
         if says_absent || !read_again {
@@ -74,7 +74,7 @@ impl Writer<'_> {
     }
 
     fn truncate(&mut self, change: &Change) -> Outcome {
-        if matches!(self.plan.layout, Layout::Row(_)) {
+        if !self.plan.layout.has_truncate() {
             return Outcome { read_again: false, unpublishable: true };
         }
         for partition in 0..self.to.route.partitions {
@@ -96,6 +96,12 @@ impl Writer<'_> {
                 Some(out.span_from(start))
             }
             Layout::Row(row) => row.write::<E>(&plan.record, to.value, &change, buffers, out),
+            Layout::Informatica(layout) => Some(layout.write::<E>(to.value, &change, buffers, out)),
+            Layout::Arcion(layout) => {
+                let start = out.bytes.len();
+                layout.write(&change, buffers, &mut out.bytes);
+                Some(out.span_from(start))
+            }
         });
         let headers = Span { start: headers, end: out.headers.len() };
         let message = Message {

@@ -25,6 +25,8 @@ pub struct Counts {
     touched: Vec<usize>,
     /// The latest change, which is added to its tally only when it can no longer be withdrawn.
     latest: Latest,
+    /// Counts the changes that were added to a tally.
+    settled: u64,
     /// The topics that take commit messages in no table's schema.
     outlets: HashMap<String, Outlet>,
 }
@@ -34,6 +36,8 @@ struct Tally {
     /// The table's latest version in this transaction.
     destination: Option<Arc<Destination>>,
     changes: i64,
+    /// The value of `settled` at its latest change.
+    written_at: u64,
     /// The partitions written, in rising order.
     partitions: Vec<i32>,
 }
@@ -81,6 +85,8 @@ impl Counts {
         }
         let tally = &mut self.tallies[self.latest.tally];
         tally.changes += self.latest.changes;
+        self.settled += 1;
+        tally.written_at = self.settled;
         for partition in self.latest.partitions.drain(..) {
             if let Err(place) = tally.partitions.binary_search(&partition) {
                 tally.partitions.insert(place, partition);
@@ -128,11 +134,18 @@ impl Counts {
         let (style, commit_topic) = (&settings.formatter, settings.connector.commit_topic.as_deref());
         let tables = touched.iter().map(|&place| (tallies[place].names().1, tallies[place].changes));
         let together = |&a: &usize, &b: &usize| match style.commits {
-            Commits::Off | Commits::PerTransaction => true,
+            Commits::Off | Commits::PerTransaction | Commits::LastTable => true,
             Commits::PerTopic | Commits::PerPartition => tallies[a].names().0 == tallies[b].names().0,
             Commits::PerTable => false,
         };
         for group in touched.chunk_by(together) {
+            let latest = group.iter().max_by_key(|&&place| tallies[place].written_at).expect("no group is empty");
+            let group = if style.commits == Commits::LastTable { std::slice::from_ref(latest) } else { group };
+            if let (to, Some(commit)) = (tallies[*latest].destination(), &tallies[*latest].destination().commit) {
+                let partitions = group.iter().flat_map(|&place| &tallies[place].partitions).copied();
+                commit.write(to, partitions, (transaction, &mut position), settings, bindings, out)?;
+                continue;
+            }
             let first = tallies[group[0]].destination();
             let outlet = match commit_topic {
                 Some(topic) => Outlet::shared(outlets, topic, None, settings, bindings)?,

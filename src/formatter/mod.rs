@@ -16,6 +16,7 @@ mod outbox;
 mod plan;
 mod record;
 mod shard;
+mod table_commit;
 #[cfg(test)]
 mod tests;
 mod topic;
@@ -51,6 +52,10 @@ struct Buffers {
     /// Those of the old row and of the new one.
     gaps: [record::Gaps; 2],
     scratch: value::Scratch,
+    /// A binary value, and its text.
+    spelling: [Vec<u8>; 2],
+    /// The message inside a wrapper.
+    child: Vec<u8>,
 }
 
 impl Formatter {

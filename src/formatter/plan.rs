@@ -6,11 +6,14 @@ use std::sync::Arc;
 use super::bindings::{Bindings, TopicWant};
 use super::frame::Frame;
 use super::key::{JsonKey, MarkerKey, MessageKey};
+use super::layout::arcion::{self, Arcion};
 use super::layout::envelope::{self, Envelope};
+use super::layout::informatica::{self, Informatica};
 use super::layout::row::Row;
 use super::outbox::OutboxColumns;
 use super::record::Record;
 use super::shard::{Rule, Shard};
+use super::table_commit::TableCommit;
 use super::topic;
 use super::value::Scratch;
 use crate::config::{self, AfterImage, Commits, Key, Operation, Settings, TableSettings};
@@ -45,6 +48,20 @@ pub(super) struct ChangePlan {
 pub(super) enum Layout {
     Envelope(Envelope),
     Row(Row),
+    Informatica(Arc<Informatica>),
+    Arcion(Arcion),
+}
+
+impl Layout {
+    /// Whether a message can say that a value was not sent.
+    #[inline]
+    pub fn says_absent(&self) -> bool {
+        !matches!(self, Self::Row(_))
+    }
+
+    pub fn has_truncate(&self) -> bool {
+        !matches!(self, Self::Row(_) | Self::Informatica(_) | Self::Arcion(_))
+    }
 }
 
 /// One table in one topic.
@@ -56,6 +73,8 @@ pub(super) struct Destination {
     pub marker_key: MarkerKey,
     pub value: Frame,
     pub shard: Shard,
+    /// Set if commit messages have the schema of the table.
+    pub commit: Option<TableCommit>,
 }
 
 impl Plan {
@@ -92,8 +111,16 @@ impl Plan {
         if matches!(plan.stream.value, Frame::Bare) {
             return BTreeMap::new();
         }
-        let fields = self.table.columns.iter().zip(&plan.record.fields);
+        let typed = |place| !matches!(&plan.layout, Layout::Informatica(layout) if !layout.is_typed(place));
+        let fields = self.table.columns.iter().zip(&plan.record.fields).enumerate();
+        let fields = fields.filter_map(|(place, field)| typed(place).then_some(field));
         fields.filter_map(|(column, field)| Some((column.name.clone(), field.codec.decimal_scale()?))).collect()
+    }
+
+    /// The topic and the text that tell of this version of the table, if it has a schema dictionary.
+    pub fn description<'a>(&self, settings: &'a Settings) -> Option<(&'a str, String)> {
+        let topic = settings.arcion.schema_topic.as_deref()?;
+        Some((topic, arcion::description(&self.table, &settings.arcion).to_string()))
     }
 
     /// The row's key as JSON, whatever the messages are keyed by.
@@ -120,9 +147,20 @@ impl ChangePlan {
                 check_row_layout(table, keyed, own, settings)?;
                 (Layout::Row(Row::new(table)), record.schema(table))
             }
+            config::Layout::Flat | config::Layout::Nested | config::Layout::Generic => {
+                let layout = Arc::new(Informatica::new(table, &record, own, &settings.informatica)?);
+                let schema =
+                    if settings.informatica.wrapper { informatica::wrapper_schema() } else { layout.schema.clone() };
+                (Layout::Informatica(layout), schema)
+            }
+            config::Layout::Arcion => {
+                check_commit_topic(table, own, settings)?;
+                (Layout::Arcion(Arcion::new(table, own, &settings.arcion)), serde_json::Value::Null)
+            }
         };
 
-        let mut bind = |template: &str| -> Result<Destination> {
+        let mut bind = |template: &str, own: &TableSettings| -> Result<Destination> {
+            let rule = Rule::new(table, own)?;
             let topic = topic::of_table(template, table, own, settings)?;
             check_compaction(topic.compact, keyed, &topic, table, own)?;
             let route = bindings.route(&topic)?;
@@ -131,15 +169,24 @@ impl ChangePlan {
             // Before the row's key, which is to be the latest version of their subject.
             let marker_key = match layout {
                 Layout::Envelope(_) => MarkerKey::new(&own.key, &topic, settings, bindings)?,
-                Layout::Row(_) => MarkerKey::Json,
+                _ => MarkerKey::Json,
             };
             let key = MessageKey::new(&own.key, table, &record, &topic, settings, bindings)?;
             let shard = Shard::new(&rule, table, topic.shared, matches!(key, MessageKey::Json(_)), route.partitions);
-            let value = Frame::for_value(&schema, &topic, style, bindings)?;
-            Ok(Destination { table: table.name.to_string(), topic, route, key, marker_key, value, shard })
+            let value = match &layout {
+                Layout::Arcion(_) => Frame::Bare,
+                Layout::Informatica(layout) => layout.frame(&schema, &topic, settings, bindings)?,
+                _ => Frame::for_value(&schema, &topic, style, bindings)?,
+            };
+            let commit = match &layout {
+                Layout::Informatica(layout) => Some(TableCommit::new(layout, &schema)),
+                _ => None,
+            };
+            Ok(Destination { table: table.name.to_string(), topic, route, key, marker_key, value, shard, commit })
         };
-        let stream = bind(&own.topic)?;
-        let snapshot = settings.connector.snapshot_topic.as_deref().map(bind).transpose()?;
+        let stream = bind(&own.topic, own)?;
+        let snapshot = settings.connector.snapshot_topic.as_deref();
+        let snapshot = snapshot.map(|template| bind(template, &own.for_snapshot_topic())).transpose()?;
 
         let key_columns = if keyed { &table.key[..] } else { &[] };
         let mut placed_by = [key_columns, rule.columns(table)].concat();
@@ -187,9 +234,13 @@ fn check_row_layout(table: &Table, keyed: bool, own: &TableSettings, settings: &
             "set `after_image = \"all\"`, or use the `envelope` layout",
         ));
     }
+    check_commit_topic(table, own, settings)
+}
+
+fn check_commit_topic(table: &Table, own: &TableSettings, settings: &Settings) -> Result<()> {
     if settings.formatter.commits != Commits::Off && settings.connector.commit_topic.is_none() {
         return Err(Error::settings(
-            format!("the `row` layout has no form for a commit message in the topic of {name}"),
+            format!("the `{}` layout has no form for a commit message in the topic of {}", own.layout, table.name),
             "set `connector.commit_topic`, or `formatter.commits = \"per-transaction\"`",
         ));
     }

@@ -39,8 +39,8 @@ pub fn other(topic: &str, partitions: Option<i32>, settings: &Settings) -> Topic
 /// Whether only `[[table]]` blocks for one and the same table name this topic.
 fn is_for_one_table(template: &str, settings: &Settings) -> bool {
     let blocks = settings.table_blocks.iter().filter(|block| block.topic.as_deref() == Some(template));
-    let mut patterns = blocks.map(|block| block.pattern.to_string());
+    let mut patterns = blocks.map(|block| &block.pattern);
     template != settings.connector.topic
         && Some(template) != settings.connector.snapshot_topic.as_deref()
-        && patterns.next().is_some_and(|first| !first.contains('*') && patterns.all(|other| other == first))
+        && patterns.next().is_some_and(|first| first.is_one_table() && patterns.all(|other| other == first))
 }

@@ -1,4 +1,4 @@
-//! Which changes are published: `skip`, `where` and `when_changed`.
+//! Which changes are published: `skip`, `where`, `when_changed` and `when_all_changed`.
 
 use super::Rules;
 use super::predicate::Predicate;
@@ -10,29 +10,33 @@ pub struct Selection {
     table: TableName,
     skip: Vec<Op>,
     filter: Option<Predicate>,
-    /// Empty if every update is published.
-    watched: Vec<usize>,
+    /// An update is published if it changes one of `any` and all of `all`, where an empty list asks nothing.
+    any: Vec<usize>,
+    all: Vec<usize>,
+    /// Or if it changes one of these: a row that moves to another key or partition must not be left at the old one.
+    placed_by: Vec<usize>,
 }
 
 impl Selection {
     pub fn new(rules: Rules, key: &[usize]) -> Result<Option<Self>> {
         let own = rules.own;
-        if own.skip.is_empty() && own.filter.is_none() && own.when_changed.is_empty() {
+        let watches = !own.when_changed.is_empty() || !own.when_all_changed.is_empty();
+        if own.skip.is_empty() && own.filter.is_none() && !watches {
             return Ok(None);
         }
         let mut skip: Vec<_> = own.skip.iter().map(|&operation| op(operation)).collect();
         if own.outbox.is_some() {
             skip.extend([Op::Update, Op::Delete, Op::Snapshot]);
         }
-        let watched = own.when_changed.iter().map(|name| rules.identity_column("when_changed", name));
-        let mut watched = watched.collect::<Result<Vec<_>>>()?;
-        if !watched.is_empty() {
-            // A row that moves to another key or partition must not be left behind at the old one.
-            watched.extend(key);
-            watched.extend(own.shard_key.as_ref().map(|name| rules.column("shard_key", name)).transpose()?);
-        }
+        let places = |rule, names: &[String]| -> Result<Vec<usize>> {
+            names.iter().map(|name| rules.identity_column(rule, name)).collect()
+        };
+        let (any, all) =
+            (places("when_changed", &own.when_changed)?, places("when_all_changed", &own.when_all_changed)?);
+        let shard_key = own.shard_key.as_ref().filter(|_| watches).map(|name| rules.column("shard_key", name));
+        let placed_by = key.iter().copied().chain(shard_key.transpose()?).collect();
         let filter = own.filter.as_ref().map(|sql| Predicate::new(sql, rules)).transpose()?;
-        Ok(Some(Self { table: rules.table.name.clone(), skip, filter, watched }))
+        Ok(Some(Self { table: rules.table.name.clone(), skip, filter, any, all, placed_by }))
     }
 
     pub fn select<'a>(&self, change: &Change<'a>) -> Result<Option<Change<'a>>> {
@@ -60,12 +64,14 @@ impl Selection {
     }
 
     fn is_idle_update(&self, change: &Change) -> bool {
-        if change.op != Op::Update || self.watched.is_empty() {
+        if change.op != Op::Update || self.any.is_empty() && self.all.is_empty() {
             return false;
         }
         // Without an old row, no column of the replica identity has changed.
         let (Some(old), Some(new)) = (change.before, change.after) else { return true };
-        self.watched.iter().all(|&place| new[place] == Value::Absent || old[place] == new[place])
+        let changed = |&place: &usize| new[place] != Value::Absent && old[place] != new[place];
+        let wanted = (self.any.is_empty() || self.any.iter().any(changed)) && self.all.iter().all(changed);
+        !wanted && !self.placed_by.iter().any(changed)
     }
 
     #[cold]

@@ -77,7 +77,7 @@ impl Envelope {
     }
 
     pub fn write<E: Encoding>(&self, record: &Record, change: &Change, buffers: &mut Buffers, out: &mut Vec<u8>) {
-        let Buffers { gaps, scratch } = buffers;
+        let Buffers { gaps, scratch, .. } = buffers;
         gaps.iter_mut().for_each(|gaps| gaps.clear());
         head::<E>(change.op, Some(&self.table), change.position, change.transaction, self.timestamps, out);
 

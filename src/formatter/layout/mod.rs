@@ -1,4 +1,8 @@
 //! The shapes of a message's value. A layout is written once, for every encoding.
 
+pub mod arcion;
 pub mod envelope;
+mod images;
+pub mod informatica;
 pub mod row;
+mod text;

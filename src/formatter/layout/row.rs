@@ -27,7 +27,7 @@ impl Row {
         header(out, "cdc.op", change.op.name().as_bytes());
         header(out, "cdc.table", self.table.as_bytes());
         let row = change.after?;
-        let Buffers { gaps: [gaps, _], scratch } = buffers;
+        let Buffers { gaps: [gaps, _], scratch, .. } = buffers;
         gaps.clear();
         let start = frame.open(out);
         record.write::<E>(row, |_| true, gaps, scratch, &mut out.bytes);

@@ -1,0 +1,7 @@
+type: KAFKA
+auth-type: NONE
+
+brokers:
+  first:
+    host: localhost
+    port: 9092
