@@ -23,7 +23,9 @@ mod kafka;
 mod config;
 mod stats;
 
+mod budget;
 mod cancel;
+mod crash;
 mod error;
 mod model;
 

@@ -1,13 +1,122 @@
-//! `checkpoint`.
+//! `checkpoint`: shows the restart point, or moves it.
 
 use std::process::ExitCode;
 
-use crate::config::Source;
-use crate::error::{Error, Kind, Result};
+use serde_json::json;
+
+use super::{signals, terminal};
+use crate::checkpoint::{Phase, Saved, Store};
+use crate::config::{Settings, Source};
+use crate::control::Lock;
+use crate::error::{Error, Result};
+use crate::kafka::Cluster;
+use crate::model::{Position, TableState};
+use crate::pipeline::{Origin, Stopped};
+use crate::stats::units::{printable, several};
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+}
 
-pub fn run(_: &Source, _: Args) -> Result<ExitCode> {
-    Err(Error::new(Kind::Stop, "`checkpoint` is not built yet"))
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Print where publishing would resume, and the tables that have something pending
+    Show {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Have the next start pass over one change, and leave a notice in the dead-letter topic
+    Skip {
+        /// As the publisher named it when it stopped
+        position: Position,
+        /// Do not ask
+        #[arg(short, long)]
+        yes: bool,
+    },
+    /// Set a new restart point, after saying what may be lost or repeated
+    Reset {
+        /// Where to take it from
+        #[arg(long)]
+        from: Origin,
+        /// Do not ask
+        #[arg(short, long)]
+        yes: bool,
+    },
+}
+
+pub fn run(source: &Source, args: Args) -> Result<ExitCode> {
+    let settings = source.load()?;
+    match args.action {
+        Action::Show { json } => show(&settings, json)?,
+        Action::Skip { position, yes } => {
+            let _lock = Lock::exclusive(&settings)?;
+            terminal::confirm(&format!("The change at {position} will never be published. Go on?"), yes)?;
+            Stopped::new(&settings, signals::cancel_on_signal()?)?.skip(position)?;
+            terminal::print(format_args!(
+                "the next start passes over it, and leaves a notice in {}",
+                settings.dead_letter_topic()
+            ))?;
+        }
+        Action::Reset { from, yes } => {
+            let _lock = Lock::exclusive(&settings)?;
+            // No handler: Ctrl-C must end the question, and every step may be cut short.
+            let cursor = Stopped::new(&settings, Default::default())?.reset(from, |consequence| {
+                terminal::print(consequence)?;
+                terminal::confirm("Reset the checkpoint?", yes)
+            })?;
+            terminal::print(format_args!("the next start resumes at {}, in epoch {}", cursor.lsn, cursor.epoch))?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn show(settings: &Settings, json: bool) -> Result<()> {
+    let cluster = Cluster::new(settings, signals::cancel_on_signal()?)?;
+    let Some(Saved { checkpoint, tables }) = Store::peek(settings, &cluster)? else {
+        return Err(Error::stop(
+            format!("publisher {} has no checkpoint", settings.name),
+            "`cdcPublisher start` makes one",
+        ));
+    };
+    let followed = || tables.iter().filter(|(_, state)| state.followed);
+    let cursor = checkpoint.cursor;
+    if json {
+        let tables: serde_json::Map<_, _> =
+            followed().map(|(name, state)| (name.to_string(), json!(pending(state)))).collect();
+        return terminal::print_json(&json!({
+            "store": checkpoint.store, "source": checkpoint.source, "phase": checkpoint.phase, "epoch": cursor.epoch,
+            "lsn": cursor.lsn, "position": cursor.last, "skip": checkpoint.skip, "tables": tables,
+        }));
+    }
+    let resumes = match checkpoint.phase {
+        Phase::Streaming => format!("{}, in epoch {}", cursor.lsn, cursor.epoch),
+        Phase::MakingSlot => "a slot that is yet to be made".into(),
+        Phase::Copying => "no place in the log: tables are only copied".into(),
+    };
+    let mut lines = vec![
+        format!("source      {}", checkpoint.source),
+        format!("store       {}", checkpoint.store),
+        format!("resumes at  {resumes}"),
+        format!("position    {}", cursor.last.map_or("none yet".into(), |last| last.to_string())),
+        format!("tables      {}", followed().count()),
+    ];
+    lines.extend(checkpoint.skip.iter().map(|position| format!("to skip     {position}")));
+    for (name, state) in followed() {
+        lines.extend(pending(state).into_iter().map(|what| format!("  {name}: {what}")));
+    }
+    lines.iter().try_for_each(|line| terminal::print(printable(line)))
+}
+
+/// Without keys, which are rows' values.
+fn pending(state: &TableState) -> Vec<String> {
+    let all = [
+        state.aside.as_ref().map(|cause| format!("set aside: {cause}")),
+        state.stale.as_ref().map(|cause| format!("may differ from its topic: {cause}")),
+        state.copy.as_ref().map(|copy| format!("being copied, {} so far", several(copy.rows as usize, "row"))),
+        (!state.again.is_empty()).then(|| format!("{} to read again", several(state.again.len(), "row"))),
+    ];
+    all.into_iter().flatten().collect()
 }

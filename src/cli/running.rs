@@ -60,7 +60,7 @@ impl Running<'_> {
         let watch = Watch { settings, stats: &stats, done: &done, http: http.as_ref().map(web::Server::address) };
         let published = thread::scope(|scope| {
             let watching = scope.spawn(|| watch.run(progress, caller).inspect_err(|_| handle.stop()));
-            let pipeline = scope.spawn(|| pipeline::run(self.source, self.options, stats.clone(), handle.clone()));
+            let pipeline = scope.spawn(|| pipeline::run(self.source, settings, self.options, &stats, &handle));
             let published = pipeline.join().unwrap_or_else(|_| Err(panicked()));
             done.cancel();
             watching.join().unwrap_or_else(|_| Err(panicked())).and(published)
@@ -140,6 +140,7 @@ impl Desk {
     fn answer(&self, request: Request) -> Result<Value> {
         match request {
             Request::Stats => reply(self.stats.view()),
+            Request::Wish(wish) => reply(self.handle.wish(wish)?),
             Request::Stop { drain } => {
                 if drain {
                     tracing::info!("catching up and then stopping, as `stop --drain` asks");

@@ -1,13 +1,52 @@
-//! `schema`.
+//! `schema`: prints the Avro schemas that the tables have now.
 
 use std::process::ExitCode;
 
-use crate::config::Source;
+use serde_json::Value;
+
+use super::{signals, terminal};
+use crate::config::{Encoding, Pattern, Source};
 use crate::error::{Error, Kind, Result};
+use crate::pipeline::Sketch;
+use crate::reader::postgres::session;
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// As schema.table, in which * stands for any text [default: all that match the settings]
+    #[arg(value_name = "TABLE")]
+    tables: Vec<Pattern>,
 
-pub fn run(_: &Source, _: Args) -> Result<ExitCode> {
-    Err(Error::new(Kind::Stop, "`schema` is not built yet"))
+    /// Print the schemas of the keys, as connector.key_encoding = "avro" writes them
+    #[arg(long)]
+    key: bool,
+
+    /// Print a line for each schema
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(source: &Source, args: Args) -> Result<ExitCode> {
+    let mut settings = source.load()?;
+    settings.formatter.encoding = Encoding::Avro;
+    if args.key {
+        settings.connector.key_encoding = crate::config::KeyEncoding::Avro;
+    }
+    let tables = session::describe(&settings, &signals::cancel_on_signal()?)?;
+    if let Some(pattern) = args.tables.iter().find(|pattern| !tables.iter().any(|table| pattern.matches(&table.name))) {
+        let fix = "write schema.table as the database spells it, and see reader.tables and reader.exclude";
+        return Err(Error::settings(format!("\"{pattern}\" matches no table that is published"), fix));
+    }
+    for table in tables
+        .iter()
+        .filter(|table| args.tables.is_empty() || args.tables.iter().any(|pattern| pattern.matches(&table.name)))
+    {
+        let Some(schema) = Sketch::of(table, &settings)?.schemas.into_iter().rfind(|schema| schema.is_key == args.key)
+        else {
+            continue;
+        };
+        let parsed: Value =
+            serde_json::from_str(&schema.text).map_err(|error| Error::new(Kind::Stop, error.to_string()))?;
+        if args.json { terminal::print(parsed)? } else { terminal::print_json(&parsed)? }
+    }
+    Ok(ExitCode::SUCCESS)
 }

@@ -1,13 +1,38 @@
-//! `snapshot`.
+//! `snapshot`: asks for tables to be copied again, of the running publisher or of the next start.
 
 use std::process::ExitCode;
 
-use crate::config::Source;
-use crate::error::{Error, Kind, Result};
+use super::{signals, terminal};
+use crate::config::{Pattern, Source};
+use crate::control::{self, Lock, Request};
+use crate::error::Result;
+use crate::model::TableName;
+use crate::pipeline::{Stopped, Wish};
+use crate::stats::units::printable;
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// As schema.table, in which * stands for any text
+    #[arg(value_name = "TABLE", required = true)]
+    tables: Vec<Pattern>,
 
-pub fn run(_: &Source, _: Args) -> Result<ExitCode> {
-    Err(Error::new(Kind::Stop, "`snapshot` is not built yet"))
+    /// Copy only the rows for which this SQL predicate holds
+    #[arg(long = "where", value_name = "PREDICATE")]
+    filter: Option<String>,
+}
+
+pub fn run(source: &Source, args: Args) -> Result<ExitCode> {
+    let wish = Wish::Copy { tables: args.tables, filter: args.filter };
+    let running =
+        control::ask::<Vec<TableName>>(&source.load_instance()?.state_dir, &Request::Wish(wish.clone()), None)?;
+    let (tables, when) = match running {
+        Some(tables) => (tables, "is being copied"),
+        None => {
+            let settings = source.load()?;
+            let _lock = Lock::exclusive(&settings)?;
+            (Stopped::new(&settings, signals::cancel_on_signal()?)?.wish(&wish)?, "will be copied at the next start")
+        }
+    };
+    tables.iter().try_for_each(|table| terminal::print(format_args!("{} {when}", printable(&table.to_string()))))?;
+    Ok(ExitCode::SUCCESS)
 }

@@ -1,13 +1,37 @@
-//! `teardown`.
+//! `teardown`: removes all that a publisher keeps, except its messages.
 
 use std::process::ExitCode;
 
+use super::terminal;
+use crate::cancel::Cancel;
 use crate::config::Source;
-use crate::error::{Error, Kind, Result};
+use crate::control::Lock;
+use crate::error::Result;
+use crate::pipeline::Stopped;
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// Do not ask
+    #[arg(short, long)]
+    yes: bool,
+}
 
-pub fn run(_: &Source, _: Args) -> Result<ExitCode> {
-    Err(Error::new(Kind::Stop, "`teardown` is not built yet"))
+pub fn run(source: &Source, args: Args) -> Result<ExitCode> {
+    let settings = source.load()?;
+    let _lock = Lock::exclusive(&settings)?;
+    let stopped = Stopped::new(&settings, Cancel::default())?;
+    let slot = &settings.reader.slot;
+    terminal::confirm(
+        &format!("The changes that slot {slot} holds will never be published. The data topics stay. Go on?"),
+        args.yes,
+    )?;
+    let mut any = false;
+    stopped.tear_down(|what| {
+        any = true;
+        terminal::print(format_args!("dropped {what}"))
+    })?;
+    if !any {
+        terminal::print("there was nothing to drop")?;
+    }
+    Ok(ExitCode::SUCCESS)
 }

@@ -1,1 +1,50 @@
-//! The connector module.
+//! Publishes batches of messages in Kafka transactions, each with its checkpoint.
+
+mod limits;
+mod pace;
+mod producer;
+mod topics;
+mod transactions;
+
+use std::sync::Arc;
+
+use crossbeam_channel::Sender;
+pub use limits::{Lessons, Limits};
+pub use producer::Producer;
+pub use topics::Topics;
+pub use transactions::Connector;
+
+use crate::budget::Share;
+use crate::checkpoint::Tables;
+use crate::kafka::TopicInfo;
+use crate::model::{Cursor, Messages};
+use crate::stats::CounterId;
+
+/// A Kafka transaction may end after any batch: its cursor and tables describe exactly the messages up to there.
+#[derive(Default)]
+pub struct Batch {
+    pub messages: Messages,
+    /// The routes that are new with this batch, in the order of their ids.
+    pub routes: Vec<(Arc<TopicInfo>, CounterId)>,
+    pub cursor: Cursor,
+    /// Those whose state has changed.
+    pub tables: Tables,
+    /// The commit times of the source transactions that end in it.
+    pub commits: Vec<i64>,
+    /// The commit time of its first change.
+    pub oldest: Option<i64>,
+    pub end: End,
+    /// Told when Kafka has committed the batch.
+    pub waiters: Vec<Sender<()>>,
+    pub share: Option<Share>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum End {
+    /// Between source transactions, and the source has nothing more for now.
+    #[default]
+    Idle,
+    Between,
+    /// In the middle of a source transaction.
+    Inside,
+}

@@ -9,6 +9,7 @@ pub use lock::{Lock, StopMark};
 pub use socket::{Server, ask};
 
 use crate::error::{Error, Kind};
+use crate::pipeline::Wish;
 
 /// What a command can ask of a running publisher. `cli::running` answers each.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -18,6 +19,8 @@ pub enum Request {
     Stats,
     /// Answered, once publishing has ended, with what there is to say about the slot (an `Option<String>`).
     Stop { drain: bool },
+    /// Answered once it is in the checkpoint.
+    Wish(Wish),
 }
 
 /// An error on its way from a publisher to the command that waits for it.

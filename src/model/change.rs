@@ -37,6 +37,12 @@ pub enum Value<'a> {
     Text(&'a [u8]),
 }
 
+/// Empties `values` and keeps their allocation, for values that borrow from somewhere else.
+pub fn recycle<'a>(mut values: Vec<Value<'_>>) -> Vec<Value<'a>> {
+    values.clear();
+    values.into_iter().map(|_| Value::Null).collect()
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Transaction {
     pub id: u64,

@@ -3,9 +3,11 @@
 mod change;
 mod message;
 mod position;
+mod state;
 mod table;
 
-pub use change::{Change, Op, Transaction, Value};
+pub use change::{Change, Op, Transaction, Value, recycle};
 pub use message::{Message, Messages, Route, RouteId, Span};
-pub use position::{Lsn, Position};
+pub use position::{Cursor, Lsn, Position};
+pub use state::{Bookmark, Copy, Placement, RowKey, Storage, TableState, TableStates, TopicMark};
 pub use table::{Column, ColumnType, SourceType, Table, TableName};

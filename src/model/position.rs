@@ -98,6 +98,35 @@ impl FromStr for Position {
     }
 }
 
+/// How far the log has been published.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cursor {
+    pub epoch: u16,
+    /// Every transaction whose commit record starts below this is published.
+    pub lsn: Lsn,
+    /// The last change or row dealt with. It lies beyond `lsn` when a transaction is published in part.
+    pub last: Option<Position>,
+}
+
+impl Cursor {
+    /// No log record starts below this, so copied rows can count on in `change` without passing a real change.
+    const FIRST_RECORD: Lsn = Lsn(1 << 20);
+
+    /// The position of the next copied row, which sorts between the transactions before and after `lsn`. There is none
+    /// while a transaction is published in part.
+    pub fn next_copied(&self) -> Option<Position> {
+        let first = Position { epoch: self.epoch, commit: self.lsn, ..Position::default() };
+        match self.last.filter(|&last| last >= first) {
+            None => Some(first),
+            Some(last) if last < (Position { change: Self::FIRST_RECORD, ..first }) => {
+                let (index, carry) = last.index.overflowing_add(1);
+                Some(Position { change: Lsn(last.change.0 + u64::from(carry)), index, ..first })
+            }
+            Some(_) => None,
+        }
+    }
+}
+
 macro_rules! stored_as_text {
     ($($type:ty),*) => {$(
         impl From<$type> for String {
@@ -143,6 +172,18 @@ mod tests {
             prop_assert_eq!(a.to_string().parse(), Ok(a));
             prop_assert_eq!(a.commit.to_string().parse(), Ok(a.commit));
         }
+    }
+
+    #[test]
+    fn copied_rows_sort_between_transactions() {
+        let at =
+            |commit, change, index| Position { commit: Lsn(commit), change: Lsn(change), index, ..Position::default() };
+        let next = |last| Cursor { epoch: 0, lsn: Lsn(1 << 30), last: Some(last) }.next_copied();
+        assert_eq!(next(Position::of_commit(0, Lsn(1 << 29))), Some(at(1 << 30, 0, 0)));
+        assert_eq!(next(at(1 << 30, 0, 4)), Some(at(1 << 30, 0, 5)));
+        assert_eq!(next(at(1 << 30, 0, u32::MAX)), Some(at(1 << 30, 1, 0)));
+        assert_eq!(next(at(1 << 30, 1 << 29, 0)), None);
+        assert_eq!(next(at(1 << 31, 1 << 29, 0)), None);
     }
 
     #[test]

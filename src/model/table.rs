@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::{RowKey, Value};
+
 /// Spelled as the database spells it, without quotes.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TableName {
@@ -30,6 +32,17 @@ pub struct Table {
     pub columns: Vec<Column>,
     /// The key's places in `columns`, rising. Empty for a table without a key.
     pub key: Vec<usize>,
+}
+
+impl Table {
+    /// None if the table has no key, or the row does not carry all of it.
+    pub fn key_of(&self, row: &[Value<'_>]) -> Option<RowKey> {
+        let text = |&column: &usize| match row.get(column)? {
+            Value::Text(text) => Some(String::from_utf8_lossy(text).into_owned()),
+            Value::Null | Value::Absent => None,
+        };
+        self.key.iter().map(text).collect::<Option<RowKey>>().filter(|key| !key.is_empty())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

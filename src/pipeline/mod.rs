@@ -1,24 +1,19 @@
-//! Where the stages meet.
+//! Where the stages meet: the reader's thread shapes and formats each change, and hands batches to the connector's.
 
-use std::sync::Arc;
+mod attempt;
+mod binder;
+mod handle;
+mod outlet;
+mod plans;
+mod resume;
+mod sink;
+mod sketch;
+mod stopped;
+mod supervisor;
+mod wish;
 
-use crate::config::Source;
-use crate::error::Result;
-use crate::stats::Stats;
-
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Options {
-    pub until_caught_up: bool,
-}
-
-#[derive(Clone, Default)]
-pub struct Handle;
-
-impl Handle {
-    pub fn stop(&self) {}
-    pub fn drain(&self) {}
-}
-
-pub fn run(_source: &Source, _options: Options, _stats: Arc<Stats>, _handle: Handle) -> Result<()> {
-    Err(crate::error::Error::stop("the pipeline is not built yet", "wait for it"))
-}
+pub use handle::Handle;
+pub use sketch::Sketch;
+pub use stopped::{Origin, Stopped};
+pub use supervisor::{Options, run};
+pub use wish::Wish;

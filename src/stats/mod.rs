@@ -197,6 +197,11 @@ impl Stats {
         }
     }
 
+    /// Drops a condition that is no longer being watched, and may still hold.
+    pub fn forget_notice(&self, key: impl AsRef<str>) {
+        self.lock().notices.remove(key.as_ref());
+    }
+
     /// Remembers a schema that a topic's messages are written with.
     pub fn schema(&self, topic: &str, id: u32, text: &str) {
         const KEPT_PER_TOPIC: usize = 100;

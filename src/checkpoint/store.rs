@@ -1,0 +1,220 @@
+//! Loads the checkpoint, and keeps it through each Kafka commit, for both stores.
+//!
+//! Invariant: the database is told only what the file holds, or could not be made to hold. So the `file` store never
+//! confirms a pending checkpoint, and the `kafka` store's backup is never behind the slot.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use super::file::{self, Contents};
+use super::headers::Traces;
+use super::record::{Checkpoint, Saved, Tables, encode};
+use super::topic::{self, Entry, Reach};
+use super::witness::Witness;
+use crate::config::{self, Settings};
+use crate::error::{Error, Result};
+use crate::kafka::{Cluster, TopicInfo};
+use crate::model::Lsn;
+
+const WRITE_EVERY: Duration = Duration::from_secs(1);
+
+/// A place in the log that a restart will never ask for again. Only a store can make one.
+#[derive(Clone, Copy, Debug)]
+pub struct Durable(Lsn);
+
+impl Durable {
+    pub fn lsn(self) -> Lsn {
+        self.0
+    }
+}
+
+pub struct Store {
+    path: PathBuf,
+    /// None for the `file` store.
+    topic: Option<TopicInfo>,
+    contents: Contents,
+    /// When the file was last written, and whether it lacks something.
+    written: Instant,
+    behind: bool,
+    /// The backup cannot be written, and the log has said so.
+    failing: bool,
+    durable: Option<Durable>,
+}
+
+/// The outcome of a look for the checkpoint.
+#[derive(Default)]
+pub struct Found {
+    pub saved: Option<Saved>,
+    /// What the data topics hold, if they had to be asked.
+    pub traces: Traces,
+}
+
+impl Store {
+    /// A recent checkpoint, read without disturbing a running publisher.
+    pub fn peek(settings: &Settings, cluster: &Cluster) -> Result<Option<Saved>> {
+        let name = &settings.checkpoint.topic;
+        if settings.checkpoint.store == config::Store::Kafka
+            && cluster.describe(&[name])?.remove(0).is_some()
+            && let Some(saved) = topic::read(cluster, name, Reach::Settled)?
+        {
+            return Ok(Some(saved));
+        }
+        Ok(file::read(settings)?.map(|contents| contents.saved))
+    }
+
+    /// The checkpoint that holds. Earlier producers must have been fenced. `topics` are the data topics.
+    pub fn load(settings: &Settings, cluster: &Cluster, topics: &BTreeSet<String>) -> Result<Found> {
+        let (name, store) = (&settings.checkpoint.topic, settings.checkpoint.store);
+        let info = if store == config::Store::Kafka { cluster.describe(&[name])?.remove(0) } else { None };
+        let in_topic = info.as_ref().map(|_| topic::read(cluster, name, Reach::All)).transpose()?.flatten();
+        let in_file = match file::read(settings) {
+            Err(error) if in_topic.is_some() => {
+                tracing::warn!("{}; it is only a backup, and will be replaced", error.cause);
+                None
+            }
+            other => other?,
+        };
+        let topic_id = info.and_then(|info| info.id);
+        let same_topic = |file: &Contents| file.saved.checkpoint.store == store && file.topic_id == topic_id;
+        if in_topic.is_some() && in_file.as_ref().is_none_or(same_topic) {
+            return Ok(Found { saved: in_topic, ..Found::default() });
+        }
+        let in_file = in_file.map(|Contents { mut saved, pending, .. }| {
+            if let Some((next, witness)) = pending
+                && witness.was_committed(cluster)?
+            {
+                saved.advance(next);
+            }
+            Ok(saved)
+        });
+        let saved = in_topic.into_iter().chain(in_file.transpose()?).max_by_key(|saved| saved.checkpoint.rank());
+        if store == config::Store::File && saved.is_some() {
+            return Ok(Found { saved, ..Found::default() });
+        }
+        let traces = Traces::find(
+            cluster,
+            &settings.name,
+            &saved.iter().flat_map(Saved::topics).chain(topics).cloned().collect(),
+        )?;
+        Ok(match saved {
+            Some(mut saved) => {
+                tracing::warn!(
+                    "topic {name} is gone or new: resuming from the backup file and the data topics' headers"
+                );
+                if let Some(later) = traces.checkpoint.clone().filter(|later| later.rank() > saved.checkpoint.rank()) {
+                    saved.catch_up(later);
+                }
+                Found { saved: Some(saved), traces }
+            }
+            None => Found { saved: None, traces },
+        })
+    }
+
+    /// Makes the checkpoint topic if it is needed. Nothing is stored before the first commit.
+    pub fn open(settings: &Settings, cluster: &Cluster, checkpoint: Checkpoint) -> Result<Self> {
+        let topic = match settings.checkpoint.store {
+            config::Store::Kafka => Some(cluster.internal_topic(&settings.checkpoint.topic, &topic::CONFIG)?),
+            config::Store::File => None,
+        };
+        let topic_id = topic.as_ref().and_then(|topic| topic.id.clone());
+        Ok(Self {
+            path: file::path(settings),
+            topic,
+            contents: Contents { saved: Saved { checkpoint, tables: Tables::new() }, pending: None, topic_id },
+            written: Instant::now(),
+            behind: false,
+            failing: false,
+            durable: None,
+        })
+    }
+
+    pub fn remove(settings: &Settings, cluster: &Cluster) -> Result<()> {
+        if settings.checkpoint.store == config::Store::Kafka {
+            cluster.delete(&[&settings.checkpoint.topic])?;
+        }
+        file::remove(settings)
+    }
+
+    pub fn checkpoint(&self) -> &Checkpoint {
+        &self.contents.saved.checkpoint
+    }
+
+    pub fn topic(&self) -> Option<&TopicInfo> {
+        self.topic.as_ref()
+    }
+
+    /// Numbers the checkpoint that the next commit will store, along with the tables that have changed.
+    pub fn next(&self, mut checkpoint: Checkpoint, tables: Tables) -> Saved {
+        checkpoint.sequence = self.checkpoint().sequence + 1;
+        checkpoint.tables_at = if tables.is_empty() { self.checkpoint().tables_at } else { checkpoint.sequence };
+        checkpoint.skip.retain(|&position| Some(position) > checkpoint.cursor.last);
+        Saved { checkpoint, tables }
+    }
+
+    pub fn header(next: &Saved) -> String {
+        encode(&next.checkpoint)
+    }
+
+    /// What the transaction must write to the checkpoint topic.
+    pub fn entries(next: &Saved) -> impl Iterator<Item = Entry> {
+        topic::entries(next)
+    }
+
+    /// To be called when all of a transaction's messages are in Kafka, and before it is committed.
+    pub fn prepare(&mut self, next: &Saved, witness: Witness) -> Result<()> {
+        if self.topic.is_none() {
+            self.contents.pending = Some((next.clone(), witness));
+            self.write()?;
+        }
+        Ok(())
+    }
+
+    pub fn committed(&mut self, next: Saved) -> Result<()> {
+        let recorded = self.topic.is_some() || self.contents.pending.take().is_some();
+        self.contents.saved.advance(next);
+        self.behind = true;
+        if recorded { Ok(()) } else { self.write() }
+    }
+
+    /// Brings the file up to date, if it is time for that or `now`, and says what may be confirmed.
+    pub fn durable(&mut self, now: bool) -> Result<Option<Durable>> {
+        if self.behind && (now || self.written.elapsed() >= WRITE_EVERY) {
+            self.write()?;
+        }
+        Ok(self.durable)
+    }
+
+    fn write(&mut self) -> Result<()> {
+        match file::write(&self.path, &self.contents) {
+            Ok(()) => self.failing = false,
+            Err(error) if self.topic.is_none() => return Err(error),
+            Err(Error { cause, .. }) if !std::mem::replace(&mut self.failing, true) => {
+                tracing::warn!("{cause}; publishing goes on without a backup of the checkpoint");
+            }
+            Err(_) => {}
+        }
+        crate::crash::crash_point("file-written");
+        (self.written, self.behind) = (Instant::now(), false);
+        self.durable = Some(Durable(self.checkpoint().cursor.lsn));
+        Ok(())
+    }
+}
+
+impl Saved {
+    /// Those that the tables have been written to.
+    pub fn topics(&self) -> impl Iterator<Item = &String> {
+        self.tables.values().filter_map(|state| state.placement.as_ref()).flat_map(|placement| placement.topics.keys())
+    }
+
+    /// Takes on a later checkpoint from a header, which comes without the tables' states.
+    pub fn catch_up(&mut self, later: Checkpoint) {
+        if later.tables_at != self.checkpoint.tables_at {
+            tracing::warn!(
+                "the tables' latest states went with the checkpoint: an unfinished copy may repeat rows, and \
+                 `cdcPublisher verify` shows whether a row still had to be read again"
+            );
+        }
+        self.checkpoint = later;
+    }
+}

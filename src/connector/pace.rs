@@ -1,0 +1,112 @@
+//! Decides when to commit. Pure.
+
+use std::time::{Duration, Instant};
+
+use super::End;
+use crate::config::{Delivery, Settings};
+
+/// Commits with no pause between them would cost the broker most of a core.
+const PAUSE: Duration = Duration::from_millis(10);
+/// The length of a Kafka transaction while there is a backlog.
+const BUSY: Duration = Duration::from_millis(250);
+/// How often progress without messages is checkpointed, so that the database can drop its log.
+const QUIET: Duration = Duration::from_secs(2);
+const LONGEST_PART: Duration = Duration::from_secs(5);
+
+pub struct Pace {
+    /// The message count and the time between checkpoints, when there are no transactions.
+    every: Option<(u64, Duration)>,
+    /// A source transaction that takes longer than this is split.
+    longest_part: Duration,
+    committed: Instant,
+    /// When the first batch came that has more to commit than a cursor.
+    opened: Option<Instant>,
+    /// When the source transaction that the last batch ended in began to come.
+    inside: Option<Instant>,
+    end: End,
+    messages: u64,
+    moved: bool,
+}
+
+impl Pace {
+    pub fn new(settings: &Settings, transaction_timeout: Duration, now: Instant) -> Self {
+        let every = (settings.checkpoint.every_messages, settings.checkpoint.every);
+        Self {
+            every: (settings.connector.delivery == Delivery::AtLeastOnce).then_some(every),
+            longest_part: LONGEST_PART.min(transaction_timeout / 4),
+            committed: now,
+            opened: None,
+            inside: None,
+            end: End::Idle,
+            messages: 0,
+            moved: false,
+        }
+    }
+
+    /// `urgent` says that the batch has messages, states or waiters, and `moved` that the cursor has changed.
+    pub fn took(&mut self, messages: usize, urgent: bool, moved: bool, end: End, now: Instant) {
+        self.messages += messages as u64;
+        self.moved |= moved;
+        self.opened = self.opened.or(urgent.then_some(now));
+        self.inside = (end == End::Inside).then(|| self.inside.unwrap_or(now));
+        self.end = end;
+    }
+
+    /// None while there is nothing to commit.
+    pub fn due(&self) -> Option<Instant> {
+        let Some(opened) = self.opened else { return self.moved.then(|| self.committed + QUIET) };
+        Some(match (self.every, self.inside, self.end) {
+            (Some((most, _)), ..) if self.messages >= most => opened,
+            (Some((_, time)), ..) => self.committed + time,
+            (None, Some(inside), _) => inside.max(opened) + self.longest_part,
+            (None, None, End::Idle) => self.committed + PAUSE,
+            (None, None, _) => opened + BUSY.min(self.longest_part),
+        })
+    }
+
+    pub fn committed(&mut self, now: Instant) {
+        (self.committed, self.opened, self.messages, self.moved) = (now, None, 0, false);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pace(toml: &str) -> (Pace, Instant) {
+        let start = Instant::now();
+        (Pace::new(&Settings::from_toml(toml), Duration::from_secs(60), start), start)
+    }
+
+    #[test]
+    fn a_commit_waits_for_the_end_of_a_source_transaction_but_not_for_ever() {
+        let (mut pace, start) = pace("");
+        assert_eq!(pace.due(), None);
+        pace.took(9, true, true, End::Between, start);
+        assert_eq!(pace.due(), Some(start + BUSY));
+        pace.took(9, true, true, End::Inside, start + PAUSE);
+        pace.took(9, true, true, End::Inside, start + QUIET);
+        assert_eq!(pace.due(), Some(start + PAUSE + LONGEST_PART));
+        pace.took(9, true, true, End::Idle, start + QUIET);
+        assert_eq!(pace.due(), Some(start + PAUSE));
+    }
+
+    #[test]
+    fn progress_alone_is_committed_seldom() {
+        let (mut pace, start) = pace("");
+        pace.took(0, false, true, End::Idle, start);
+        assert_eq!(pace.due(), Some(start + QUIET));
+        pace.committed(start + QUIET);
+        assert_eq!(pace.due(), None);
+    }
+
+    #[test]
+    fn without_transactions_a_count_or_a_time_decides() {
+        let (mut pace, start) =
+            pace("connector.delivery = 'at-least-once'\ncheckpoint = { every = '7s', every_messages = 10 }");
+        pace.took(9, true, true, End::Idle, start);
+        assert_eq!(pace.due(), Some(start + Duration::from_secs(7)));
+        pace.took(1, true, true, End::Inside, start + PAUSE);
+        assert_eq!(pace.due(), Some(start));
+    }
+}

@@ -1,0 +1,225 @@
+//! The connector's loop: sends batches as they come, and commits them with their checkpoint.
+//!
+//! Invariant: a Kafka transaction holds exactly the messages between two checkpoints. The last message so far is held
+//! back, so that it can carry the checkpoint when it turns out to be the transaction's last.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
+
+use super::Batch;
+use super::pace::Pace;
+use super::producer::{Producer, Record, Topic};
+use crate::cancel::{Cancel, TICK};
+use crate::checkpoint::{self, Checkpoint, Durable, Saved, Store, Tables, Witness};
+use crate::config::Settings;
+use crate::crash::crash_point;
+use crate::error::{Error, Kind, Result};
+use crate::kafka::TopicInfo;
+use crate::model::{Message, Messages};
+use crate::stats::{CounterId, Stats, Tally};
+
+pub struct Connector {
+    producer: Producer,
+    store: Store,
+    name: String,
+    stats: Arc<Stats>,
+    pace: Pace,
+    routes: Vec<(Arc<TopicInfo>, Topic, CounterId)>,
+    /// What the next commit will store, count and report.
+    checkpoint: Checkpoint,
+    tables: Tables,
+    tally: Tally,
+    waiters: Vec<Sender<()>>,
+    waiting: bool,
+    open: bool,
+    /// The batch whose last message has not been sent.
+    held: Option<Messages>,
+    /// A commit may have been sent twice, so the producer must not go on.
+    spent: bool,
+}
+
+impl Connector {
+    pub fn new(settings: &Settings, producer: Producer, store: Store, stats: Arc<Stats>) -> Self {
+        Self {
+            pace: Pace::new(settings, producer.transaction_timeout, Instant::now()),
+            checkpoint: store.checkpoint().clone(),
+            producer,
+            store,
+            name: settings.name.clone(),
+            stats,
+            routes: Vec::new(),
+            tables: Tables::new(),
+            tally: Tally::default(),
+            waiters: Vec::new(),
+            waiting: false,
+            open: false,
+            held: None,
+            spent: false,
+        }
+    }
+
+    /// Stores a checkpoint that comes with no messages.
+    pub fn save(&mut self, checkpoint: Checkpoint, tables: Tables) -> Result<()> {
+        (self.checkpoint, self.tables) = (checkpoint, tables);
+        self.commit()?;
+        self.store.durable(true).map(drop)
+    }
+
+    /// Runs until the batches end, and commits the rest. Emptied buffers go to `spare`.
+    pub fn run(
+        mut self,
+        batches: &Receiver<Batch>,
+        spare: &Sender<Messages>,
+        cancel: &Cancel,
+        confirm: impl Fn(Durable),
+        queue: impl Fn(usize),
+    ) -> Result<()> {
+        loop {
+            cancel.check()?;
+            self.producer.check()?;
+            self.require_fresh()?;
+            let wait = self.pace.due().map_or(TICK, |due| due.saturating_duration_since(Instant::now()).min(TICK));
+            let ended = match batches.recv_timeout(wait) {
+                Ok(batch) => self.take(batch, spare).map(|()| false)?,
+                Err(error) => error == RecvTimeoutError::Disconnected,
+            };
+            queue(self.producer.in_flight());
+            if self.pace.due().is_some_and(|due| ended || due <= Instant::now()) {
+                self.commit()?;
+            }
+            self.store.durable(ended)?.into_iter().for_each(&confirm);
+            if ended {
+                return Ok(());
+            }
+        }
+    }
+
+    fn require_fresh(&self) -> Result<()> {
+        match self.spent {
+            true => {
+                Err(Error::new(Kind::Cancelled, "a commit was slow or was sent again, so the producer is replaced"))
+            }
+            false => Ok(()),
+        }
+    }
+
+    fn take(&mut self, batch: Batch, spare: &Sender<Messages>) -> Result<()> {
+        let Batch { messages, routes, cursor, tables, commits, oldest, end, waiters, share: _share } = batch;
+        for (info, counter) in routes {
+            let topic = self.producer.topic(&info.name)?;
+            self.routes.push((info, topic, counter));
+        }
+        if oldest.is_some() && !std::mem::replace(&mut self.waiting, true) {
+            self.stats.waiting_since(oldest);
+        }
+        let urgent = !(messages.list.is_empty() && tables.is_empty() && waiters.is_empty());
+        self.pace.took(messages.list.len(), urgent, cursor != self.checkpoint.cursor, end, Instant::now());
+        self.checkpoint.cursor = cursor;
+        self.tables.extend(tables);
+        self.waiters.extend(waiters);
+        commits.into_iter().for_each(|time| self.tally.source_commit(time));
+
+        let done = match messages.list.split_last() {
+            Some((last, others)) => {
+                self.begin()?;
+                let held = self.held.take();
+                if let Some((held, message)) = held.as_ref().and_then(|held| Some((held, held.list.last()?))) {
+                    self.send(held, message, None)?;
+                }
+                others.iter().try_for_each(|message| self.send(&messages, message, None))?;
+                crash_point("batch-sent");
+                if self.producer.transactional {
+                    self.held = Some(messages);
+                    held
+                } else {
+                    self.send(&messages, last, None)?;
+                    Some(messages)
+                }
+            }
+            None => Some(messages),
+        };
+        // A buffer that finds no room there is freed.
+        let _ = done.map(|messages| spare.try_send(messages));
+        Ok(())
+    }
+
+    fn begin(&mut self) -> Result<()> {
+        self.require_fresh()?;
+        if self.producer.transactional && !std::mem::replace(&mut self.open, true) {
+            self.producer.begin()?;
+        }
+        Ok(())
+    }
+
+    fn send(&mut self, messages: &Messages, message: &Message, checkpoint: Option<&str>) -> Result<()> {
+        let (_, topic, counter) = self.routes[message.route.0 as usize];
+        let [key, value] = [message.key, message.value].map(|span| span.map(|span| messages.slice(span)));
+        let position = message.position.text();
+        let headers = [(&b"cdc.publisher"[..], self.name.as_bytes()), (b"cdc.position", &position)]
+            .into_iter()
+            .chain(messages.headers_of(message))
+            .chain(checkpoint.map(|text| (checkpoint::HEADER.as_bytes(), text.as_bytes())));
+        let record = Record { topic, partition: message.partition, key, value, witness: checkpoint.is_some() };
+        self.producer.send(&record, headers)?;
+        self.tally.add(counter, message.op, key.map_or(0, <[u8]>::len) + value.map_or(0, <[u8]>::len));
+        Ok(())
+    }
+
+    fn commit(&mut self) -> Result<()> {
+        let next = self.store.next(self.checkpoint.clone(), std::mem::take(&mut self.tables));
+        let held = self.held.take();
+        let last = held.as_ref().and_then(|held| Some((held, held.list.last()?)));
+        if let Some((held, message)) = last {
+            self.send(held, message, Some(&Store::header(&next)))?;
+        }
+        if !self.producer.transactional {
+            // Only what the brokers have acknowledged may be checkpointed.
+            self.producer.flush()?;
+        }
+        self.send_checkpoint(&next)?;
+        self.producer.flush()?;
+        crash_point("flushed");
+        if let Some((_, message)) = last {
+            let topic = &self.routes[message.route.0 as usize].0;
+            let witness = Witness {
+                topic: topic.name.clone(),
+                topic_id: topic.id.clone(),
+                partition: message.partition,
+                offset: self.producer.witness(),
+                position: message.position,
+                tombstone: message.value.is_none(),
+            };
+            self.store.prepare(&next, witness)?;
+        }
+        crash_point("before-commit");
+        if std::mem::take(&mut self.open) {
+            self.spent = !self.producer.commit()?;
+            self.stats.kafka_answered();
+        }
+        crash_point("after-commit");
+        self.stats.committed(&mut self.tally);
+        let cursor = next.checkpoint.cursor;
+        self.store.committed(next)?;
+        self.stats.checkpointed(cursor.lsn, cursor.last);
+        self.stats.waiting_since(None);
+        self.waiting = false;
+        self.waiters.drain(..).for_each(|waiter| drop(waiter.send(())));
+        self.pace.committed(Instant::now());
+        Ok(())
+    }
+
+    fn send_checkpoint(&mut self, next: &Saved) -> Result<()> {
+        let Some(name) = self.store.topic().map(|topic| topic.name.clone()) else { return Ok(()) };
+        let topic = self.producer.topic(&name)?;
+        self.begin()?;
+        for entry in Store::entries(next) {
+            let (key, value) = (Some(entry.key.as_bytes()), entry.value.as_bytes());
+            let header = entry.is_checkpoint.then_some((checkpoint::HEADER.as_bytes(), value));
+            let headers = [(&b"cdc.publisher"[..], self.name.as_bytes())].into_iter().chain(header);
+            self.producer.send(&Record { topic, partition: 0, key, value: Some(value), witness: false }, headers)?;
+        }
+        Ok(())
+    }
+}

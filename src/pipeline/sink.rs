@@ -1,0 +1,363 @@
+//! Takes the reader's changes through their table's rules and plan, into batches.
+//!
+//! Invariant: a change ends as its messages, as a notice, in a table that is set aside, or as an error that the cursor
+//! does not pass. A replayed change is formatted and then dropped, so that commit messages count it all the same.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::Handle;
+use super::binder::{Binder, FRAMING};
+use super::outlet::Outlet;
+use super::plans::{Bound, Plans};
+use crate::checkpoint::Checkpoint;
+use crate::config::{OnOversize, OnTableError, Settings};
+use crate::connector::End;
+use crate::error::{Error, Kind, Result};
+use crate::formatter::{Formatter, Notice, Outcome, Reason};
+use crate::model::{Change, Cursor, Lsn, Op, Position, Table, TableName, TableState, TableStates, Transaction, Value};
+use crate::reader::{Order, Sink};
+use crate::stats::{Level, Stats};
+use crate::transform::Scratch;
+
+pub struct Publishing<'a> {
+    settings: &'a Settings,
+    stats: &'a Stats,
+    handle: &'a Handle,
+    binder: Binder<'a>,
+    outlet: Outlet,
+    states: TableStates,
+    plans: Plans,
+    formatter: Formatter,
+    scratch: Scratch,
+    /// Up to here an earlier run has published.
+    published: Option<Position>,
+    skip: BTreeSet<Position>,
+}
+
+/// The lengths of the batch's lists before a change was written.
+#[derive(Clone, Copy)]
+struct Mark {
+    list: usize,
+    headers: usize,
+    bytes: usize,
+}
+
+impl<'a> Publishing<'a> {
+    pub fn new(
+        (settings, stats, handle): (&'a Settings, &'a Stats, &'a Handle),
+        binder: Binder<'a>,
+        outlet: Outlet,
+        checkpoint: &Checkpoint,
+        states: TableStates,
+    ) -> Self {
+        states.iter().for_each(|(table, state)| report(table, state, stats));
+        Self {
+            settings,
+            stats,
+            handle,
+            binder,
+            outlet,
+            states,
+            plans: Plans::default(),
+            formatter: Formatter::new(settings),
+            scratch: Scratch::default(),
+            published: checkpoint.cursor.last,
+            skip: checkpoint.skip.clone(),
+        }
+    }
+
+    /// Sends the last batch. After an error that is what came before the failed transaction.
+    pub fn finish(mut self, failed: bool) -> Result<()> {
+        if failed {
+            self.outlet.roll_back();
+        }
+        self.send(End::Idle)
+    }
+
+    fn send(&mut self, end: End) -> Result<()> {
+        let batch = &mut self.outlet.batch;
+        batch.routes = std::mem::take(&mut self.binder.unannounced);
+        batch.tables = self.states.take_unsaved();
+        batch.tables.iter().for_each(|(table, state)| report(table, state, self.stats));
+        self.outlet.send(end)
+    }
+
+    /// None while the table is set aside.
+    #[inline]
+    fn bound(&mut self, table: &Arc<Table>, replayed: bool) -> Result<Option<Rc<Bound>>> {
+        let bound = match self.plans.get(table) {
+            Some(bound) => bound,
+            None if self.states.get(&table.name).is_some_and(|state| state.aside.is_some()) => return Ok(None),
+            None => self.plans.bind(table, self.settings, &mut self.binder)?,
+        };
+        // A replayed change may be older than the placement that is remembered.
+        if !bound.placed.get() && !replayed {
+            self.states.revise(&table.name, |state| bound.place(state, &self.binder, self.stats))?;
+            bound.placed.set(true);
+        }
+        Ok(Some(bound))
+    }
+
+    #[inline]
+    fn mark(&self) -> Mark {
+        let messages = &self.outlet.batch.messages;
+        Mark { list: messages.list.len(), headers: messages.headers.len(), bytes: messages.bytes.len() }
+    }
+
+    fn undo(&mut self, mark: Mark) {
+        let messages = &mut self.outlet.batch.messages;
+        messages.list.truncate(mark.list);
+        messages.headers.truncate(mark.headers);
+        messages.bytes.truncate(mark.bytes);
+    }
+
+    /// Writes one change with `write`, and moves the cursor past it.
+    #[inline]
+    fn pass(&mut self, position: Position, write: impl FnOnce(&mut Self, bool) -> Result<()>) -> Result<()> {
+        let mark = self.mark();
+        if Some(position) <= self.published {
+            // Whatever stopped it then has been dealt with.
+            let outcome = write(self, true).or_else(|error| if needs_a_person(&error) { Ok(()) } else { Err(error) });
+            self.undo(mark);
+            return outcome;
+        }
+        write(self, false)?;
+        self.outlet.passed(position);
+        Ok(())
+    }
+
+    #[inline]
+    fn write(&mut self, table: &Arc<Table>, change: &Change<'_>, replayed: bool) -> Result<()> {
+        if self.skip.contains(&change.position) {
+            return self.skipped(Some(table), Some(change), change.position);
+        }
+        let Some(bound) = self.bound(table, replayed)? else { return Ok(()) };
+        let mark = self.mark();
+        let Self { formatter, binder, outlet, scratch, .. } = self;
+        let format = |shaped: &Change<'_>| formatter.change(&bound.plan, shaped, binder, &mut outlet.batch.messages);
+        let Some(outcome) = bound.transform.apply(change, scratch, format)?.transpose()? else { return Ok(()) };
+        if let Some(excess) = self.excess(mark) {
+            self.formatter.withdraw();
+            let key = self.key_text(&bound, change);
+            return self.oversize(mark, excess, Some(&table.name), key, change);
+        }
+        if outcome != Outcome::default() && !replayed {
+            self.follow_up(outcome, table, change)?;
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn follow_up(&mut self, outcome: Outcome, table: &Table, change: &Change<'_>) -> Result<()> {
+        if let Some(key) = change.after.filter(|_| outcome.read_again).and_then(|row| table.key_of(row)) {
+            self.states.edit(&table.name, |state| state.read_again(key));
+        }
+        if outcome.unpublishable {
+            let name = &table.name;
+            let cause = format!(
+                "table {name} has been truncated, which its layout cannot say, so its topic keeps the old rows"
+            );
+            let fix = format!(
+                "`cdcPublisher verify --repair {name}` deletes them; a restart of the publisher clears this warning"
+            );
+            self.stats.notice(format!("truncate {name}"), Level::Warning, cause, fix);
+            self.notice(Reason::Truncate, Some(name), None, change.position, None)?;
+        }
+        Ok(())
+    }
+
+    /// The size, the topic and the limit of a message since `mark` that its topic would refuse.
+    #[inline]
+    fn excess(&self, mark: Mark) -> Option<(usize, String, usize)> {
+        let messages = &self.outlet.batch.messages;
+        if messages.bytes.len() - mark.bytes + FRAMING <= self.binder.safe_size {
+            return None;
+        }
+        messages.list[mark.list..].iter().find_map(|message| {
+            let headers = messages.headers_of(message).map(|(name, value)| name.len() + value.len());
+            let size = message.key.iter().chain(&message.value).map(|span| span.len()).chain(headers).sum::<usize>();
+            let (topic, limit) = self.binder.target(message.route);
+            (size + FRAMING > *limit).then(|| (size, topic.name.clone(), *limit))
+        })
+    }
+
+    #[cold]
+    fn oversize(
+        &mut self,
+        mark: Mark,
+        (size, topic, limit): (usize, String, usize),
+        table: Option<&TableName>,
+        key: Option<String>,
+        change: &Change<'_>,
+    ) -> Result<()> {
+        self.undo(mark);
+        let whose = table.map(|table| format!(" of table {table}")).unwrap_or_default();
+        let raise = format!("raise the topic's max.message.bytes to {} or more", size + FRAMING);
+        if self.settings.connector.on_oversize == OnOversize::Stop {
+            let skip = change
+                .transaction
+                .map(|_| format!(", or pass over it with `cdcPublisher checkpoint skip {}`", change.position));
+            return Err(Error::stop(
+                format!("a message{whose} has {size} bytes and {FRAMING} of framing, and topic {topic} takes {limit}"),
+                format!("{raise}, or set connector.on_oversize = \"dead-letter\"{}", skip.unwrap_or_default()),
+            ));
+        }
+        let cause = format!(
+            "topic {topic} lacks messages{whose} that were too large: see {}",
+            self.settings.dead_letter_topic()
+        );
+        let fix = "raise the topic's max.message.bytes, and run `cdcPublisher verify --repair`; a restart clears this warning";
+        self.stats.notice(format!("oversize {topic}{whose}"), Level::Warning, cause, fix);
+        self.notice(Reason::Oversize, table, key, change.position, Some(size))
+    }
+
+    /// The notice has the key only if the table can be planned and the change shaped.
+    #[cold]
+    fn skipped(&mut self, table: Option<&Arc<Table>>, change: Option<&Change<'_>>, position: Position) -> Result<()> {
+        let bound = table.and_then(|table| self.bound(table, true).ok().flatten());
+        let key = bound.zip(change).and_then(|(bound, change)| self.key_text(&bound, change));
+        tracing::warn!("passing over the change at {position}, as `checkpoint skip` asked");
+        self.notice(Reason::Skipped, table.map(|table| &table.name), key, position, None)
+    }
+
+    fn key_text(&mut self, bound: &Bound, change: &Change<'_>) -> Option<String> {
+        bound.transform.apply(change, &mut self.scratch, |shaped| bound.plan.key_text(shaped)).ok()??
+    }
+
+    fn notice(
+        &mut self,
+        reason: Reason,
+        table: Option<&TableName>,
+        key: Option<String>,
+        position: Position,
+        size: Option<usize>,
+    ) -> Result<()> {
+        let notice = Notice { reason, table: table.cloned(), key, position, size };
+        self.formatter.notice(&notice, position, &mut self.binder, &mut self.outlet.batch.messages)
+    }
+
+    #[inline]
+    fn table_change(&mut self, table: &Arc<Table>, change: &Change<'_>) -> Result<()> {
+        self.pass(change.position, |this, replayed| match this.write(table, change, replayed) {
+            Err(error) if !replayed => this.table_failed(&table.name, error),
+            other => other,
+        })
+    }
+}
+
+impl Sink for Publishing<'_> {
+    #[inline]
+    fn change(&mut self, table: &Arc<Table>, change: &Change<'_>) -> Result<()> {
+        self.table_change(table, change)?;
+        let batch = &mut self.outlet.batch;
+        batch.oldest = batch.oldest.or(change.transaction.map(|transaction| transaction.committed_at));
+        if self.outlet.overflows() { self.send(End::Inside) } else { Ok(()) }
+    }
+
+    fn emitted(&mut self, content: &[u8], position: Position, transaction: Option<Transaction>) -> Result<()> {
+        self.pass(position, |this, _| {
+            if this.skip.contains(&position) {
+                return this.skipped(None, None, position);
+            }
+            let mark = this.mark();
+            this.formatter.outbox_message(content, position, &mut this.binder, &mut this.outlet.batch.messages)?;
+            let change = Change { op: Op::Insert, position, transaction, before: None, after: None };
+            this.excess(mark).map_or(Ok(()), |excess| this.oversize(mark, excess, None, None, &change))
+        })?;
+        if self.outlet.overflows() { self.send(End::Inside) } else { Ok(()) }
+    }
+
+    #[inline]
+    fn commit(&mut self, transaction: Transaction, position: Position, end: Lsn) -> Result<()> {
+        self.pass(position, |this, _| {
+            this.formatter.commit(transaction, position, &mut this.binder, &mut this.outlet.batch.messages)
+        })?;
+        if self.outlet.has_written() {
+            self.outlet.batch.commits.push(transaction.committed_at);
+        }
+        self.outlet.reach(end);
+        self.settle()
+    }
+
+    fn progress(&mut self, lsn: Lsn) {
+        self.outlet.reach(lsn);
+    }
+
+    fn admit(&mut self, table: &Arc<Table>) -> Result<()> {
+        self.bound(table, false).map(drop).or_else(|error| self.table_failed(&table.name, error))
+    }
+
+    #[inline]
+    fn copied(&mut self, table: &Arc<Table>, op: Op, row: Option<&[Value<'_>]>) -> Result<()> {
+        let position = self
+            .cursor()
+            .next_copied()
+            .ok_or_else(|| Error::retry("a copy met a transaction that is published in part"))?;
+        let (before, after) = if op == Op::Delete { (row, None) } else { (None, row) };
+        self.table_change(table, &Change { op, position, transaction: None, before, after })
+    }
+
+    #[inline]
+    fn settle(&mut self) -> Result<()> {
+        self.outlet.at_boundary().map_or(Ok(()), |end| self.send(end))
+    }
+
+    fn pause(&mut self, idle: bool) -> Result<()> {
+        self.outlet.after_read(idle, self.states.has_unsaved()).map_or(Ok(()), |end| self.send(end))
+    }
+
+    fn attend(&mut self) -> Result<Order> {
+        while let Some(asked) = self.handle.next_wish() {
+            let verdict = asked.wish.grant(&mut self.states);
+            self.outlet.batch.waiters.extend(verdict.is_ok().then_some(asked.saved));
+            // The asker may have gone.
+            let _ = asked.verdict.send(verdict);
+        }
+        Ok(self.handle.order())
+    }
+
+    fn table_failed(&mut self, table: &TableName, error: Error) -> Result<()> {
+        self.plans.forget(table);
+        set_aside(table, error, self.settings, &mut self.states)
+    }
+
+    fn states(&mut self) -> &mut TableStates {
+        &mut self.states
+    }
+
+    fn cursor(&self) -> Cursor {
+        self.outlet.batch.cursor
+    }
+}
+
+pub fn needs_a_person(error: &Error) -> bool {
+    matches!(error.kind, Kind::Stop | Kind::Settings)
+}
+
+/// Sets the table aside if the settings allow that, and else returns the error.
+pub fn set_aside(table: &TableName, error: Error, settings: &Settings, states: &mut TableStates) -> Result<()> {
+    if settings.connector.on_table_error == OnTableError::Stop || !needs_a_person(&error) {
+        return Err(error);
+    }
+    let fix = error.fix.map(|fix| format!(" ({fix})")).unwrap_or_default();
+    states.edit(table, |state| state.aside = Some(error.cause + &fix));
+    Ok(())
+}
+
+fn report(table: &TableName, state: &TableState, stats: &Stats) {
+    let (key, cure) = (format!("table {table}"), format!("`cdcPublisher snapshot {table}`"));
+    match (&state.aside, &state.stale) {
+        (Some(cause), _) => stats.notice(
+            key,
+            Level::Critical,
+            format!("table {table} is set aside, and its changes are dropped: {cause}"),
+            format!("remove the cause, and bring the table back with {cure}"),
+        ),
+        (None, Some(cause)) => {
+            stats.notice(key, Level::Warning, format!("the topic of {table} may differ from the table: {cause}"), cure)
+        }
+        (None, None) => stats.clear_notice(key),
+    }
+}

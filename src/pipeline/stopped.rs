@@ -1,0 +1,225 @@
+//! Changes what is remembered of a publisher that is not running.
+//!
+//! Invariant: as at a start, the lock is taken and earlier producers are fenced before the checkpoint is read.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::sink::needs_a_person;
+use super::{Sketch, Wish, resume};
+use crate::cancel::Cancel;
+use crate::checkpoint::{self, Checkpoint, Phase, Saved, Store, Traces};
+use crate::config::{Mode, Settings};
+use crate::connector::{Connector, Producer};
+use crate::error::{Error, Result};
+use crate::kafka::Cluster;
+use crate::model::{Cursor, Lsn, Position, TableName, TableStates};
+use crate::reader::postgres::session::{Hold, Session};
+use crate::stats::Stats;
+
+/// Where a reset takes the new restart point from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Origin {
+    /// The oldest change that the replication slot still holds
+    Slot,
+    /// The checkpoint on the last message in the data topics
+    Headers,
+    /// The checkpoint file, or the backup of the checkpoint topic
+    File,
+    /// The present moment, with a new slot
+    Now,
+}
+
+pub struct Stopped {
+    hold: Hold,
+    settings: Arc<Settings>,
+    stats: Arc<Stats>,
+    cancel: Cancel,
+}
+
+impl Stopped {
+    /// Refuses while an instance runs, wherever that is.
+    pub fn new(settings: &Settings, cancel: Cancel) -> Result<Self> {
+        let stats = Stats::new(&settings.name);
+        let hold = Hold::take(settings, &stats, &cancel, |waited| match waited < Duration::from_secs(2) {
+            true => Ok(()),
+            false => Err(Error::stop(
+                format!("an instance of {} is running, on another machine or from another folder", settings.name),
+                "stop it, and its standbys, first",
+            )),
+        })?;
+        Ok(Self { hold, settings: Arc::new(settings.clone()), stats, cancel })
+    }
+
+    pub fn wish(self, wish: &Wish) -> Result<Vec<TableName>> {
+        self.edit(|_, states| wish.grant(states))
+    }
+
+    pub fn skip(self, position: Position) -> Result<()> {
+        // A message's position differs from its change's only in the part.
+        let position = Position { part: 0, ..position };
+        self.edit(|checkpoint, _| {
+            let Cursor { epoch, lsn, last } = checkpoint.cursor;
+            let fix = "give the position that the publisher named when it stopped";
+            if position.epoch != epoch || position.commit < lsn || Some(position) <= last {
+                return Err(Error::settings(format!("position {position} does not lie ahead of the checkpoint"), fix));
+            }
+            if checkpoint.skip.insert(position) && checkpoint.skip.len() > Checkpoint::MOST_SKIPS {
+                return Err(Error::stop(
+                    format!("{} changes are waiting to be passed over already", Checkpoint::MOST_SKIPS),
+                    "start the publisher, so that it passes them; for many changes, remove their common cause",
+                ));
+            }
+            Ok(())
+        })
+    }
+
+    fn edit<T>(mut self, edit: impl FnOnce(&mut Checkpoint, &mut TableStates) -> Result<T>) -> Result<T> {
+        let Self { settings, stats, cancel, .. } = &self;
+        let mut session = Session::open(&mut self.hold, settings, stats, cancel)?;
+        let cluster = Cluster::new(settings, cancel.clone())?;
+        let missing = || Error::stop(format!("publisher {} has no checkpoint", settings.name), "start it once first");
+        resume::require_source(
+            &Store::peek(settings, &cluster)?.ok_or_else(missing)?.checkpoint,
+            &session.source(),
+            settings,
+        )?;
+        let producer = Producer::start(settings, &cluster, &Arc::default())?;
+        session.claim()?;
+        let topics = Sketch::topic_names(session.tables()?.iter().map(|table| &**table), settings);
+        let Saved { mut checkpoint, tables } = Store::load(settings, &cluster, &topics)?.saved.ok_or_else(missing)?;
+        resume::require_store(&checkpoint, settings)?;
+        let mut states = TableStates::new(tables);
+        let outcome = edit(&mut checkpoint, &mut states)?;
+        let store = Store::open(settings, &cluster, checkpoint.clone())?;
+        Connector::new(settings, producer, store, stats.clone()).save(checkpoint, states.take_all())?;
+        Ok(outcome)
+    }
+
+    /// Sets a new restart point, once `agree` has been told what may be lost or repeated.
+    pub fn reset(mut self, origin: Origin, agree: impl FnOnce(&str) -> Result<()>) -> Result<Cursor> {
+        let Self { settings, stats, cancel, .. } = &self;
+        if settings.reader.mode == Mode::Snapshot {
+            return Err(Error::settings(
+                "reader.mode = \"snapshot\" has no restart point",
+                "`cdcPublisher teardown` starts anew",
+            ));
+        }
+        let mut session = Session::open(&mut self.hold, settings, stats, cancel)?;
+        let (cluster, source) = (Cluster::new(settings, cancel.clone())?, session.source());
+        let producer = Producer::start(settings, &cluster, &Arc::default())?;
+        session.claim()?;
+        let mut topics = Sketch::topic_names(session.tables()?.iter().map(|table| &**table), settings);
+        let in_file = unless_damaged(checkpoint::read_file(settings))?.map(|contents| contents.saved);
+        let loaded = unless_damaged(Store::load(settings, &cluster, &topics).map(|found| found.saved))?;
+        let old = loaded.clone().or_else(|| in_file.clone());
+        topics.extend(old.iter().flat_map(Saved::topics).cloned());
+        let traces = Traces::find(&cluster, &settings.name, &topics)?;
+
+        let epochs =
+            old.iter().map(|old| old.checkpoint.cursor.epoch).chain(traces.position.map(|position| position.epoch));
+        let epoch = epochs.max().map_or(Ok(0), resume::next_epoch)?;
+        let mut checkpoint = Checkpoint::new(
+            settings.checkpoint.store,
+            source.clone(),
+            Phase::Streaming,
+            Cursor { epoch, ..Cursor::default() },
+        );
+        let known = loaded.map(|loaded| loaded.checkpoint).filter(|known| known.source.is_same(&source));
+        let chosen = match origin {
+            Origin::Slot | Origin::Now => None,
+            Origin::File => {
+                Some(in_file.map(|saved| saved.checkpoint).ok_or_else(|| nothing_in("the checkpoint file"))?)
+            }
+            Origin::Headers => {
+                Some(traces.checkpoint.ok_or_else(|| nothing_in("the last message of the data topics"))?)
+            }
+        };
+        if let Some(chosen) = &chosen {
+            resume::require_source(chosen, &source, settings)?;
+            checkpoint.cursor.lsn = chosen.cursor.lsn;
+            checkpoint.cursor.last = chosen.cursor.last.map(|last| Position { epoch, ..last });
+        }
+        if origin == Origin::Now {
+            checkpoint.phase = Phase::MakingSlot;
+        } else {
+            checkpoint.cursor.lsn = checkpoint.cursor.lsn.max(session.slot_start()?);
+            session.require_continuity(&checkpoint)?;
+        }
+        let published = known.or(chosen).map(|checkpoint| checkpoint.cursor.lsn);
+        let to = (origin != Origin::Now).then_some(checkpoint.cursor.lsn);
+        agree(&consequence(published, to))?;
+
+        checkpoint.surveyed = old.as_ref().is_some_and(|old| old.checkpoint.surveyed);
+        let mut states = TableStates::new(old.map(|old| old.tables).unwrap_or_default());
+        let gap = published.zip(to).is_none_or(|(published, to)| published < to);
+        states.edit_all(|state| state.start_over(gap));
+        let store = Store::open(settings, &cluster, checkpoint.clone())?;
+        let mut connector = Connector::new(settings, producer, store, stats.clone());
+        connector.save(checkpoint.clone(), states.take_all())?;
+        if origin == Origin::Now {
+            session.prepare_slot()?;
+            (checkpoint.cursor.lsn, checkpoint.phase) = (session.make_slot()?, Phase::Streaming);
+            connector.save(checkpoint.clone(), states.take_unsaved())?;
+        }
+        Ok(checkpoint.cursor)
+    }
+
+    /// Tells `done` of each thing that is gone. The slot goes first, and needs no Kafka: it is what fills the disk.
+    pub fn tear_down(self, mut done: impl FnMut(&str) -> Result<()>) -> Result<()> {
+        let settings = &*self.settings;
+        let (source, dropped) = self.hold.tear_down(settings, &self.cancel)?;
+        dropped.iter().try_for_each(|name| done(name))?;
+        let cluster = Cluster::new(settings, self.cancel.clone())?;
+        let kept = |error: Error| error.context("the slot is gone, but the checkpoint is not");
+        let saved = unless_damaged(Store::peek(settings, &cluster)).map_err(kept)?;
+        if let Some(saved) = &saved {
+            resume::require_source(&saved.checkpoint, &source, settings).map_err(kept)?;
+        }
+        Store::remove(settings, &cluster).map_err(kept)?;
+        saved.map_or(Ok(()), |_| done("the checkpoint"))
+    }
+}
+
+fn unless_damaged<T>(read: Result<Option<T>>) -> Result<Option<T>> {
+    match read {
+        Err(error) if needs_a_person(&error) => {
+            tracing::warn!("{}", error.cause);
+            Ok(None)
+        }
+        other => other,
+    }
+}
+
+fn nothing_in(place: &str) -> Error {
+    Error::stop(
+        format!("there is no checkpoint in {place}"),
+        "`cdcPublisher checkpoint reset --from slot` needs none, and may repeat changes",
+    )
+}
+
+/// `published` is how far the log is known to be in Kafka, and `to` the new restart point, unless that is now.
+fn consequence(published: Option<Lsn>, to: Option<Lsn>) -> String {
+    let mend = "`cdcPublisher verify --repair` or `cdcPublisher snapshot` mends the topics";
+    match (published, to) {
+        (_, None) => format!(
+            "The slot is made anew. Every change that is not published yet, deletes included, is lost; if there are any, {mend}."
+        ),
+        (None, Some(to)) => format!(
+            "Publishing resumes at {to}. How far it had got is unknown, so changes may be repeated or lost; {mend}."
+        ),
+        (Some(published), Some(to)) if published < to => {
+            format!(
+                "Publishing resumes at {to}. Changes since {published} that the topics lack, if there are any, are lost; {mend}."
+            )
+        }
+        (Some(published), Some(to)) if published > to => {
+            format!("Publishing resumes at {to}. The changes up to {published} are repeated.")
+        }
+        (Some(_), Some(to)) => {
+            format!(
+                "Publishing resumes at {to}, as the checkpoint has it. Nothing is lost, and at most the transaction in hand is repeated."
+            )
+        }
+    }
+}

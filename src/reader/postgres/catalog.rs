@@ -1,0 +1,175 @@
+//! Describes tables: as the catalog has them now, and as the log says they were.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use super::connection::Connection;
+use super::pgoutput::{Relation, RelationColumn};
+use super::sql::{list, literal};
+use super::types::Types;
+use crate::error::Result;
+use crate::model::{Column, Table, TableName};
+
+/// The index that gives the table `c` its key: the replica identity if it is an index, else the primary key. A
+/// deferrable one is no key, because its values may be doubled in the middle of a statement.
+pub const KEY_INDEX: &str = "SELECT i.* FROM pg_index i WHERE i.indrelid = c.oid AND i.indisvalid AND i.indimmediate
+    AND CASE c.relreplident WHEN 'i' THEN i.indisreplident ELSE i.indisprimary END";
+
+/// The tables that hold the rows of `c`: itself, or its partitions at any depth. Unlike `pg_partition_tree`, it takes
+/// no lock.
+pub const LEAVES: &str = "WITH RECURSIVE tree AS (
+        SELECT c.oid, c.relkind UNION ALL
+        SELECT k.oid, k.relkind FROM tree JOIN pg_inherits h ON h.inhparent = tree.oid AND tree.relkind = 'p'
+        JOIN pg_class k ON k.oid = h.inhrelid)
+    SELECT oid FROM tree WHERE relkind = 'r'";
+
+pub struct Catalog {
+    pub connection: Connection,
+    types: Types,
+    publication: String,
+}
+
+/// A table as the catalog has it now, with only the columns that the log carries.
+#[derive(Clone, Debug)]
+pub struct Described {
+    pub id: u32,
+    pub table: Arc<Table>,
+    pub partitioned: bool,
+    /// The key's columns, in the order of their index.
+    pub order: Vec<KeyColumn>,
+    /// The publication's row filter.
+    pub filter: Option<String>,
+    pub estimated_rows: Option<u64>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct KeyColumn {
+    pub name: String,
+    /// The type, as SQL.
+    pub cast: String,
+    pub collation: String,
+    /// The schema of the operators that sort the type.
+    pub operators: String,
+}
+
+/// What the log does not say of a table's key.
+#[derive(Default)]
+struct Identity {
+    key: Vec<String>,
+    /// Some partition logs less than whole old rows, whatever the table itself says.
+    partial: bool,
+}
+
+impl Catalog {
+    pub fn new(connection: Connection, publication: &str) -> Self {
+        Self { connection, types: Types::default(), publication: publication.into() }
+    }
+
+    /// Those of the tables that exist.
+    pub fn describe(&mut self, names: &[&TableName]) -> Result<Vec<Described>> {
+        Ok(self.read(&named(names))?.into_iter().map(|(described, _)| described).collect())
+    }
+
+    /// The table that the log's rows belong to. Only a key that the log does not name comes from today's catalog, or
+    /// else from `remembered_key`.
+    pub fn interpret(&mut self, relation: &Relation, remembered_key: &[String]) -> Result<Table> {
+        let mut identity = Identity::default();
+        if relation.full_identity || relation.columns.iter().all(|column| !column.in_identity) {
+            let has = |name: &String| relation.columns.iter().any(|column| column.name == *name);
+            identity = match self.read(&format!("c.oid = {}", relation.id))?.pop() {
+                Some((_, now)) if now.key.iter().all(has) && (relation.full_identity || !now.key.is_empty()) => now,
+                now => Identity { key: remembered_key.into(), partial: now.is_some_and(|(_, now)| now.partial) },
+            };
+        }
+        self.assemble(relation, &identity)
+    }
+
+    fn assemble(&mut self, relation: &Relation, identity: &Identity) -> Result<Table> {
+        let places = |wanted: &dyn Fn(&RelationColumn) -> bool| -> Vec<usize> {
+            (0..).zip(&relation.columns).filter(|(_, column)| wanted(column)).map(|(place, _)| place).collect()
+        };
+        let mut key = places(&|column| column.in_identity && !relation.full_identity);
+        if key.is_empty() {
+            key = places(&|column| identity.key.contains(&column.name));
+        }
+        if key.len() < identity.key.len() {
+            key.clear();
+        }
+        let whole = relation.full_identity && !identity.partial;
+        let mut columns = Vec::with_capacity(relation.columns.len());
+        for (place, column) in relation.columns.iter().enumerate() {
+            let (kind, source_type) = self.types.resolve(&mut self.connection, column.type_id, column.modifier)?;
+            let in_identity = whole || key.contains(&place);
+            columns.push(Column { name: column.name.clone(), kind, source_type, in_identity });
+        }
+        Ok(Table { name: relation.name.clone(), columns, key })
+    }
+
+    fn read(&mut self, condition: &str) -> Result<Vec<(Described, Identity)>> {
+        let version = self.connection.version;
+        let (listed, filter) = match version {
+            ..15 => ("NULL", "NULL"),
+            _ => (
+                "a.attnum = ANY (r.prattrs)",
+                // A publication that also takes in the table's whole schema ignores the filter.
+                "CASE WHEN NOT EXISTS (SELECT FROM pg_publication_namespace WHERE pnpubid = p.oid AND pnnspid = n.oid)
+                      THEN pg_get_expr(r.prqual, r.prrelid) END",
+            ),
+        };
+        let logged = match version {
+            ..18 => format!("a.attgenerated = '' AND coalesce({listed}, true)"),
+            _ => format!("coalesce({listed}, a.attgenerated IN ('', coalesce(p.pubgencols, 's')))"),
+        };
+        let rows = self.connection.query(&format!(
+            "SELECT c.oid, n.nspname, c.relname, c.relreplident = 'f', c.relkind = 'p', {filter},
+                (SELECT json_agg(json_build_array(a.attname, a.atttypid::int8, a.atttypmod) ORDER BY a.attnum)
+                 FROM pg_attribute a WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped AND {logged}),
+                (SELECT json_agg(json_build_object('name', a.attname, 'cast', format_type(a.atttypid, a.atttypmod),
+                            'collation', a.attcollation::regcollation::text,
+                            'operators', o.opcnamespace::regnamespace::text) ORDER BY place)
+                 FROM ({KEY_INDEX}) i, generate_series(0, i.indnkeyatts - 1) place, pg_attribute a, pg_opclass o
+                 WHERE a.attrelid = c.oid AND a.attnum = i.indkey[place] AND o.oid = i.indclass[place]),
+                leaves.partial, leaves.estimate
+             FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+             LEFT JOIN pg_publication p ON p.pubname = {}
+             LEFT JOIN pg_publication_rel r ON r.prpubid = p.oid AND r.prrelid = c.oid,
+             LATERAL (SELECT bool_or(l.relreplident <> 'f') AS partial,
+                             (sum(l.reltuples::float8) FILTER (WHERE l.reltuples >= 0))::int8 AS estimate
+                      FROM ({LEAVES}) leaf JOIN pg_class l USING (oid)) leaves
+             WHERE c.relkind IN ('r', 'p') AND {condition}",
+            literal(&self.publication)
+        ))?;
+        let mut found = BTreeMap::new();
+        for row in rows {
+            let column = |(name, type_id, modifier)| RelationColumn { name, in_identity: false, type_id, modifier };
+            let relation = Relation {
+                id: row.get(0)?,
+                name: TableName::new(row.get::<String>(1)?, row.get::<String>(2)?),
+                full_identity: row.flag(3),
+                columns: row.json::<Vec<_>>(6)?.into_iter().map(column).collect(),
+            };
+            let order: Vec<KeyColumn> = row.json(7)?;
+            let identity = Identity { key: order.iter().map(|key| key.name.clone()).collect(), partial: row.flag(8) };
+            let described = Described {
+                id: relation.id,
+                table: Arc::new(self.assemble(&relation, &identity)?),
+                partitioned: row.flag(4),
+                order,
+                filter: row.optional(5)?,
+                estimated_rows: row.optional(9)?,
+            };
+            found.insert(relation.name, (described, identity));
+        }
+        Ok(found.into_values().collect())
+    }
+}
+
+fn named(names: &[&TableName]) -> String {
+    let pair = |name: &&TableName| format!("({}::name, {}::name)", literal(&name.schema), literal(&name.table));
+    match names {
+        [] => "false".into(),
+        _ => format!("(n.nspname, c.relname) IN (VALUES {})", list(names.iter().map(pair))),
+    }
+}

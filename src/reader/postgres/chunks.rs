@@ -1,0 +1,202 @@
+//! Reads a table in key order, a chunk at a time, each in a short transaction of its own.
+//!
+//! The table is locked before the snapshot is taken, or a rewrite could make it look empty. The log position is taken
+//! after the snapshot, so that the stream has carried every commit that the snapshot sees once it gets there.
+
+use std::time::{Duration, Instant};
+
+use super::catalog::{Catalog, Described, KeyColumn, LEAVES};
+use super::connection::Purpose;
+use super::refusal::Refusal;
+use super::rows::{Rows, select};
+use super::server::{Server, VISIBLE_END};
+use super::sql::{self, identifier, list, literal};
+use super::wire::malformed;
+use crate::cancel::Cancel;
+use crate::error::{Error, Result};
+use crate::model::{Bookmark, Lsn, RowKey, TableName};
+use crate::reader::snapshot::Seen;
+
+/// A statement that sorts or filters a large table can be silent for long.
+const PATIENCE: Duration = Duration::from_secs(3600);
+
+pub enum Want<'a> {
+    /// A bookmark from another order of the table counts as none.
+    After {
+        bookmark: Option<&'a Bookmark>,
+        filter: Option<&'a str>,
+        limit: usize,
+    },
+    Keys(&'a [RowKey]),
+}
+
+pub struct Chunk {
+    pub described: Described,
+    pub rows: Rows,
+    pub seen: Seen,
+    /// The stream has carried all that `seen` sees once it is here.
+    pub ready_at: Lsn,
+    /// That of the last row.
+    pub bookmark: Option<Bookmark>,
+    /// The rows reached the byte limit, and the rest was left unread. The connection is of no more use.
+    pub cut_short: bool,
+}
+
+pub enum Read {
+    Chunk(Box<Chunk>),
+    /// The table is locked or gone.
+    NotNow,
+    Keyless,
+}
+
+impl Server {
+    /// A connection for reading tables.
+    pub fn copy_connection(&self, publication: &str, cancel: &Cancel) -> Result<Catalog> {
+        let mut connection = self.connect(Purpose::Sql, cancel)?;
+        connection.query("SET lock_timeout = '2s'")?;
+        connection.patience = PATIENCE;
+        Ok(Catalog::new(connection, publication))
+    }
+}
+
+impl Catalog {
+    /// Waits for the transactions that are writing the table now. The stream may have carried one of them already,
+    /// since a commit is in the log before it is visible, or may never carry what it wrote before the table was added.
+    pub fn await_writers(&mut self, table: &TableName, cancel: &Cancel) -> Result<()> {
+        self.connection.push_log()?;
+        let running = "SELECT string_agg(x.transactionid::text, ',') FROM pg_locks x
+            WHERE x.locktype = 'transactionid' AND x.mode = 'ExclusiveLock' AND x.granted";
+        let mut writers: Option<String> = self
+            .connection
+            .row(&format!(
+                "{running} AND x.virtualtransaction IN (
+                    SELECT l.virtualtransaction FROM pg_locks l, pg_class c, pg_namespace n, pg_database d
+                    WHERE n.oid = c.relnamespace AND n.nspname = {} AND c.relname = {}
+                    AND d.datname = current_database() AND l.database = d.oid AND l.granted
+                    AND l.mode IN ('RowExclusiveLock', 'AccessExclusiveLock')
+                    AND (l.relation = c.oid OR l.relation IN ({LEAVES})))",
+                literal(&table.schema),
+                literal(&table.table)
+            ))?
+            .optional(0)?;
+        let (start, mut told) = (Instant::now(), false);
+        while let Some(ids) = writers {
+            if start.elapsed() > Duration::from_secs(10) && !std::mem::replace(&mut told, true) {
+                tracing::info!("reading {table} waits for the transactions that are writing it: {ids}");
+            }
+            cancel.sleep((start.elapsed() / 4).clamp(Duration::from_millis(2), Duration::from_millis(500)))?;
+            let still = format!("{running} AND x.transactionid = ANY ({})", literal(&format!("{{{ids}}}")));
+            writers = self.connection.row(&still)?.optional(0)?;
+        }
+        Ok(())
+    }
+
+    /// Reads at least one row if there is any, and stops reading at `most_bytes`.
+    pub fn read_chunk(&mut self, table: &TableName, want: &Want<'_>, most_bytes: usize) -> Result<Read> {
+        let replayed = match self.connection.standby {
+            true => self.connection.row("SELECT pg_last_wal_replay_lsn()")?.optional(0)?,
+            false => None,
+        };
+        let begun = self.connection.try_query(&format!(
+            "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; LOCK TABLE {} IN ACCESS SHARE MODE;
+             SELECT pg_current_snapshot(), {VISIBLE_END}",
+            sql::table(table)
+        ))?;
+        let row = match begun {
+            Ok(rows) => rows.into_iter().next().ok_or_else(malformed)?,
+            Err(refusal) => return self.give_up(refusal),
+        };
+        // A standby's snapshot does not list the transactions that are running.
+        let seen = replayed.map_or_else(|| seen(&row.get::<String>(0)?), |lsn| Ok(Seen::Below(lsn)))?;
+        let described = match self.describe(&[table])?.pop() {
+            Some(described) if !described.table.key.is_empty() => described,
+            other => return self.connection.query("COMMIT").map(|_| other.map_or(Read::NotNow, |_| Read::Keyless)),
+        };
+        let (mut rows, mut cut_short) = (Rows::default(), false);
+        let outcome = self.connection.scan(&format!("{}; COMMIT", statement(&described, want)), |row| {
+            cut_short = rows.size() >= most_bytes;
+            if cut_short {
+                return Err(Error::cancelled());
+            }
+            rows.push(row);
+            Ok(())
+        });
+        if !cut_short && let Err(refusal) = outcome? {
+            return self.give_up(refusal);
+        }
+        let mut bookmark = None;
+        rows.last(|row| {
+            bookmark = described.table.key_of(row).map(|key| Bookmark { order: order(&described), key });
+            Ok(())
+        })?;
+        Ok(Read::Chunk(Box::new(Chunk { described, rows, seen, ready_at: row.get(1)?, bookmark, cut_short })))
+    }
+
+    fn give_up(&mut self, refusal: Refusal) -> Result<Read> {
+        if !refusal.is_lock_timeout() && !refusal.is_missing_table() {
+            return Err(refusal.into());
+        }
+        self.connection.query("ROLLBACK").map(|_| Read::NotNow)
+    }
+}
+
+/// From `xmin:xmax:running,running`.
+fn seen(snapshot: &str) -> Result<Seen> {
+    let numbers = snapshot.split([':', ',']).filter(|text| !text.is_empty()).map(str::parse);
+    match numbers.collect::<Result<Vec<u64>, _>>().as_deref() {
+        Ok([_, next, running @ ..]) => Ok(Seen::Transactions { next: *next, running: running.into() }),
+        _ => Err(malformed()),
+    }
+}
+
+fn order(described: &Described) -> String {
+    let columns = list(described.order.iter().map(|key| format!("{} {} {}", key.name, key.cast, key.collation)));
+    format!("{} ({columns})", described.id)
+}
+
+fn statement(described: &Described, want: &Want<'_>) -> String {
+    let keys = &described.order;
+    let columns = list(keys.iter().map(|key| identifier(&key.name)));
+    // A row's key is in the table's column order, and the index may have another.
+    let values = |row: &RowKey| -> Vec<String> {
+        let names = described.table.key.iter().map(|&place| &described.table.columns[place].name);
+        let value = |key: &KeyColumn| names.clone().zip(row).find(|(name, _)| **name == key.name).map(|(_, text)| text);
+        keys.iter()
+            .map(|key| format!("{}::{}", value(key).map_or("NULL".into(), |text| literal(text)), key.cast))
+            .collect()
+    };
+    let select = select(described);
+    match want {
+        Want::After { bookmark, filter, limit } => {
+            let bookmark = bookmark.filter(|bookmark| bookmark.order == order(described));
+            let after = bookmark.map_or("true".into(), |bookmark| after(keys, &values(&bookmark.key)));
+            format!("{select} AND ({}\n) AND {after} ORDER BY {columns} LIMIT {limit}", filter.unwrap_or("true"))
+        }
+        Want::Keys(wanted) => {
+            let same = |row| {
+                let terms: Vec<_> =
+                    keys.iter().zip(values(row)).map(|(key, value)| compare(key, "=", &value)).collect();
+                terms.join(" AND ")
+            };
+            let any: Vec<_> = wanted.iter().map(same).chain(["false".into()]).collect();
+            format!("{select} AND ({})", any.join(" OR "))
+        }
+    }
+}
+
+/// Operators are named with their schema. Otherwise an extension's type could be compared as the built-in type that it
+/// casts to, and in another order than ORDER BY gives.
+fn compare(key: &KeyColumn, operator: &str, value: &str) -> String {
+    format!("{} OPERATOR({}.{operator}) {value}", identifier(&key.name), key.operators)
+}
+
+fn after(keys: &[KeyColumn], values: &[String]) -> String {
+    let (Some((first, keys_left)), Some((value, values_left))) = (keys.split_first(), values.split_first()) else {
+        return "false".into();
+    };
+    if keys.iter().all(|key| key.operators == first.operators) {
+        let columns = list(keys.iter().map(|key| identifier(&key.name)));
+        return format!("({columns}) OPERATOR({}.>) ({})", first.operators, list(values));
+    }
+    format!("{} AND ({} OR {})", compare(first, ">=", value), compare(first, ">", value), after(keys_left, values_left))
+}

@@ -1,0 +1,176 @@
+//! Turns `pgoutput` messages into changes that know their table, transaction and position.
+
+use std::collections::HashMap;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use super::catalog::Catalog;
+use super::pgoutput::{self, Message, Relation};
+use super::wire::{Fields, malformed};
+use crate::config::{self, Settings};
+use crate::error::Result;
+use crate::model::{Change, Lsn, Op, Position, Table, TableName, Transaction, Value, recycle};
+
+pub enum Event<'a> {
+    /// Every transaction that commits below `commit` has been handed over.
+    Begin {
+        commit: Lsn,
+    },
+    Change(&'a Arc<Table>, Change<'a>),
+    /// What the application wrote with `pg_logical_emit_message` under `outbox.prefix`.
+    Emitted {
+        content: &'a [u8],
+        position: Position,
+        transaction: Option<Transaction>,
+    },
+    Commit {
+        transaction: Transaction,
+        position: Position,
+        end: Lsn,
+    },
+    /// Every transaction that commits below this has been handed over.
+    Progress(Lsn),
+}
+
+pub trait Listener {
+    fn hear(&mut self, event: Event<'_>) -> Result<ControlFlow<()>>;
+
+    /// The key that a table had, for when neither the log nor the catalog can tell.
+    fn remembered_key(&mut self, _table: &TableName) -> Vec<String> {
+        Vec::new()
+    }
+}
+
+pub struct Decoder {
+    pub catalog: Catalog,
+    reader: config::Reader,
+    outbox_prefix: Option<String>,
+    /// None for a table that does not match the settings.
+    tables: HashMap<u32, Option<Arc<Table>>>,
+    transaction: Option<Transaction>,
+    /// That of the last change.
+    position: Position,
+    spare: Vec<Value<'static>>,
+}
+
+const GO_ON: ControlFlow<()> = ControlFlow::Continue(());
+
+impl Decoder {
+    pub fn new(catalog: Catalog, settings: &Settings, epoch: u16) -> Self {
+        Self {
+            catalog,
+            reader: settings.reader.clone(),
+            outbox_prefix: settings.outbox.prefix.clone(),
+            tables: HashMap::new(),
+            transaction: None,
+            position: Position { epoch, ..Position::default() },
+            spare: Vec::new(),
+        }
+    }
+
+    pub fn transaction(&self) -> Option<Transaction> {
+        self.transaction
+    }
+
+    /// `lsn` is where the message's log record starts.
+    pub fn decode(&mut self, lsn: Lsn, fields: Fields<'_>, listener: &mut impl Listener) -> Result<ControlFlow<()>> {
+        let mut values = recycle(std::mem::take(&mut self.spare));
+        let flow = match pgoutput::decode(fields, &mut values)? {
+            Message::Begin { commit, transaction } => {
+                self.transaction = Some(transaction);
+                self.position = Position { epoch: self.position.epoch, commit, ..Position::default() };
+                listener.hear(Event::Begin { commit })?
+            }
+            Message::Commit { end } => {
+                let transaction = self.transaction.take().ok_or_else(malformed)?;
+                let position = Position::of_commit(self.position.epoch, self.position.commit);
+                listener.hear(Event::Commit { transaction, position, end })?
+            }
+            Message::Relation(relation) => self.learn(&relation, listener)?,
+            Message::Row { op, relation, old } => {
+                let position = self.advance(lsn);
+                match self.tables.get(&relation).ok_or_else(malformed)? {
+                    Some(table) => {
+                        let (before, after) = images(table, op, old, &mut values)?;
+                        let change = Change { op, position, transaction: self.transaction, before, after };
+                        listener.hear(Event::Change(table, change))?
+                    }
+                    None => GO_ON,
+                }
+            }
+            Message::Truncate(relations) => self.truncate(lsn, &relations, listener)?,
+            // One that is not transactional may come from work that is rolled back.
+            Message::Emitted { transactional: true, prefix, content }
+                if self.outbox_prefix.as_ref().is_some_and(|ours| ours.as_bytes() == prefix) =>
+            {
+                // A message is filed under the end of its record, which is also the start of the next one.
+                let position = self.advance(Lsn(lsn.0.saturating_sub(1)));
+                listener.hear(Event::Emitted { content, position, transaction: self.transaction })?
+            }
+            Message::Emitted { .. } | Message::Remark => GO_ON,
+        };
+        self.spare = recycle(values);
+        Ok(flow)
+    }
+
+    /// One record holds all the rows of a multiple insert, as COPY writes them.
+    fn advance(&mut self, lsn: Lsn) -> Position {
+        if lsn > self.position.change {
+            (self.position.change, self.position.index) = (lsn, 0);
+        } else {
+            self.position.index += 1;
+        }
+        self.position
+    }
+
+    fn learn(&mut self, relation: &Relation, listener: &mut impl Listener) -> Result<ControlFlow<()>> {
+        let table = match self.reader.matches(&relation.name) {
+            true => Some(Arc::new(self.catalog.interpret(relation, &listener.remembered_key(&relation.name))?)),
+            false => None,
+        };
+        self.tables.insert(relation.id, table);
+        Ok(GO_ON)
+    }
+
+    fn truncate(&mut self, lsn: Lsn, relations: &[u32], listener: &mut impl Listener) -> Result<ControlFlow<()>> {
+        for relation in relations {
+            let position = self.advance(lsn);
+            if let Some(table) = self.tables.get(relation).ok_or_else(malformed)? {
+                let change =
+                    Change { op: Op::Truncate, position, transaction: self.transaction, before: None, after: None };
+                if listener.hear(Event::Change(table, change))?.is_break() {
+                    return Ok(ControlFlow::Break(()));
+                }
+            }
+        }
+        Ok(GO_ON)
+    }
+}
+
+type Image<'a> = Option<&'a [Value<'a>]>;
+
+/// Splits the values into the old and the new row. The log writes NULL for the old values that it leaves out, and
+/// leaves unchanged large values out of the new row even when the old row has them.
+fn images<'a>(
+    table: &Table,
+    op: Op,
+    old: Option<usize>,
+    values: &'a mut [Value<'_>],
+) -> Result<(Image<'a>, Image<'a>)> {
+    let (before, after) = values.split_at_mut(old.unwrap_or(0));
+    let width = table.columns.len();
+    if old.is_some_and(|old| old != width) || (op != Op::Delete && after.len() != width) {
+        return Err(malformed());
+    }
+    for (value, column) in before.iter_mut().zip(&table.columns) {
+        if *value == Value::Null && !column.in_identity {
+            *value = Value::Absent;
+        }
+    }
+    for (new, old) in after.iter_mut().zip(&*before) {
+        if *new == Value::Absent && matches!(old, Value::Text(_)) {
+            *new = *old;
+        }
+    }
+    Ok((old.map(|_| &*before), (op != Op::Delete).then_some(&*after)))
+}

@@ -1,0 +1,53 @@
+//! Tells the server what it may forget.
+//!
+//! Invariant: only a checkpointed position is ever reported. The reports have a thread of their own, so that they go
+//! on while Kafka blocks the reader, and the same thread hangs up when the run is called off.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use super::socket::Socket;
+use crate::cancel::{Cancel, TICK};
+use crate::checkpoint::Durable;
+
+const EVERY: Duration = Duration::from_millis(900);
+
+#[derive(Clone)]
+pub struct Feedback {
+    socket: Socket,
+    confirmed: Arc<AtomicU64>,
+}
+
+impl Feedback {
+    pub(super) fn start(socket: Socket, ended: Cancel) -> Self {
+        let this = Self { socket, confirmed: Arc::default() };
+        let timer = this.clone();
+        std::thread::spawn(move || {
+            let mut sent = Instant::now();
+            while ended.sleep(TICK).is_ok() && !timer.socket.is_cancelled() {
+                if sent.elapsed() >= EVERY {
+                    // The reader finds out for itself that the connection is lost.
+                    let _ = timer.report(false);
+                    sent = Instant::now();
+                }
+            }
+            timer.socket.close();
+        });
+        this
+    }
+
+    pub fn confirm(&self, up_to: Durable) {
+        self.confirmed.fetch_max(up_to.lsn().0, Ordering::Relaxed);
+    }
+
+    /// Until something is confirmed the position is zero, which the server ignores.
+    pub(super) fn report(&self, answer: bool) -> io::Result<()> {
+        let confirmed = self.confirmed.load(Ordering::Relaxed).to_be_bytes();
+        let now = jiff::Timestamp::now().as_microsecond() - super::pgoutput::EPOCH_MICROS;
+        let parts: [&[u8]; 6] =
+            [b"d\0\0\0\x26r", &confirmed, &confirmed, &confirmed, &now.to_be_bytes(), &[answer.into()]];
+        self.socket.write(&parts.concat(), Duration::from_secs(10))
+    }
+}

@@ -1,0 +1,235 @@
+//! The reader's loop: passes the stream on, and between its transactions lets copies and surveys have their turn.
+
+use std::ops::ControlFlow;
+use std::time::{Duration, Instant};
+
+use super::connection::Purpose;
+use super::decoder::{Event, Listener};
+use super::server::Server;
+use super::slot::{self, Export, Lifetime};
+use super::stream::Stream;
+use super::survey::Survey;
+use super::traces;
+use super::watcher::Watcher;
+use crate::cancel::{Cancel, TICK};
+use crate::config::Settings;
+use crate::error::Result;
+use crate::model::{Lsn, Op, TableName};
+use crate::reader::snapshot::{Context, Copier, Start};
+use crate::reader::{Order, Sink};
+use crate::stats::Stats;
+
+/// How long a stop waits for the end of the transaction that is being read. A longer one is resumed in its middle.
+const STOP_GRACE: Duration = Duration::from_secs(1);
+const BUSY_PATIENCE: Duration = Duration::from_millis(2);
+
+pub struct Surroundings<'a> {
+    pub server: &'a Server,
+    pub settings: &'a Settings,
+    pub stats: &'a Stats,
+    pub cancel: &'a Cancel,
+}
+
+struct Follower<'a, S> {
+    around: &'a Surroundings<'a>,
+    sink: &'a mut S,
+    copier: Copier<'a>,
+    /// Is absorbed once the stream has passed it.
+    survey: Option<Survey>,
+    /// No copy starts before the stream has passed one survey, so that none waits for a backlog.
+    surveyed: bool,
+    /// The tables to copy whole when the stream reaches the export's point.
+    export: Option<(Export, Vec<TableName>)>,
+    /// The transactions that must end before the next export is made.
+    awaited: Option<u64>,
+    stopping: Option<Instant>,
+}
+
+/// Runs until the sink orders a stop, or a drain is done. `fresh` is the snapshot of a slot that has just been made.
+pub fn follow(
+    around: &Surroundings<'_>,
+    stream: &mut Stream,
+    watcher: &Watcher,
+    fresh: Option<Export>,
+    sink: &mut impl Sink,
+) -> Result<()> {
+    let mut this = Follower {
+        copier: around.copier(),
+        surveyed: fresh.is_some(),
+        around,
+        sink,
+        survey: None,
+        export: None,
+        awaited: None,
+        stopping: None,
+    };
+    if let Some(export) = fresh {
+        let tables = this.copier.due_whole(this.sink);
+        this.copier.copy_whole(&export, &tables, Start::First, this.sink)?;
+    }
+    let (mut goal, mut nudge) = (None, Nudge::default());
+    loop {
+        around.cancel.check()?;
+        match this.sink.attend()? {
+            Order::Stop => {
+                if !stream.in_transaction() || this.stopping.get_or_insert_with(Instant::now).elapsed() > STOP_GRACE {
+                    return Ok(());
+                }
+            }
+            Order::Drain if goal.is_none() => goal = Some(stream.sql().visible_end()?),
+            Order::Drain | Order::GoOn => {}
+        }
+        if this.survey.is_none() {
+            this.survey = watcher.take()?;
+        }
+        if !stream.in_transaction() {
+            this.between()?;
+            let caught_up = goal.is_some_and(|goal| this.sink.cursor().lsn >= goal);
+            if caught_up && this.surveyed && this.sink.states().due().next().is_none() {
+                return Ok(());
+            }
+        }
+        this.prepare_export(stream)?;
+        let lsn = this.sink.cursor().lsn;
+        let awaited = [goal, this.copier.awaited(), this.export.as_ref().map(|(export, _)| export.point)];
+        nudge.towards(awaited.into_iter().flatten().filter(|&awaited| awaited > lsn).min(), stream)?;
+        let patience = match goal.is_some() || this.copier.is_busy() {
+            true if this.copier.is_flowing() && !stream.in_transaction() => Duration::ZERO,
+            true => BUSY_PATIENCE,
+            false => TICK,
+        };
+        if let ControlFlow::Continue(idle) = stream.read(patience, &mut this)? {
+            this.sink.pause(idle && !this.copier.is_copying())?;
+        }
+    }
+}
+
+/// Copies the tables with no stream beside them.
+pub fn copy_only(around: &Surroundings<'_>, sink: &mut impl Sink) -> Result<()> {
+    let mut copier = around.copier();
+    while sink.states().due().next().is_some() && sink.attend()? != Order::Stop {
+        let tables = copier.due_whole(sink);
+        if !tables.is_empty() {
+            let export = Export::without_slot(around.server.connect(Purpose::Sql, around.cancel)?)?;
+            copier.copy_whole(&export, &tables, Start::First, sink)?;
+        }
+        copier.step(Lsn(u64::MAX), sink)?;
+        if !copier.is_flowing() {
+            sink.pause(false)?;
+            around.cancel.sleep(BUSY_PATIENCE)?;
+        }
+    }
+    Ok(())
+}
+
+impl<'a> Surroundings<'a> {
+    fn copier(&self) -> Copier<'a> {
+        Copier::new(Context::new(self.server, self.settings, self.cancel), self.stats)
+    }
+}
+
+impl<S: Sink> Follower<'_, S> {
+    fn between(&mut self) -> Result<()> {
+        let lsn = self.sink.cursor().lsn;
+        if let Some(survey) = self.survey.take_if(|survey| survey.at <= lsn) {
+            traces::absorb(self.sink.states(), &survey, self.around.settings, false);
+            self.surveyed = true;
+        }
+        if !self.surveyed || self.stopping.is_some() {
+            return Ok(());
+        }
+        if let Some((export, tables)) = self.export.take_if(|(export, _)| export.point <= lsn) {
+            self.copier.copy_whole(&export, &tables, Start::Later, self.sink)?;
+        }
+        self.copier.step(lsn, self.sink)
+    }
+
+    /// Making a slot waits for the running transactions, and the stream must not pass its point meanwhile. So the
+    /// long ones are waited for beforehand, with the stream running.
+    fn prepare_export(&mut self, stream: &mut Stream) -> Result<()> {
+        if !self.surveyed || self.export.is_some() || self.stopping.is_some() {
+            return Ok(());
+        }
+        let tables = self.copier.due_whole(self.sink);
+        if tables.is_empty() {
+            self.awaited = None;
+            return Ok(());
+        }
+        let row = stream.sql().row("SELECT pg_snapshot_xmin(s), pg_snapshot_xmax(s) FROM pg_current_snapshot() s")?;
+        if row.get::<u64>(0)? < *self.awaited.get_or_insert(row.get(1)?) {
+            self.copier.postpone(&tables);
+            return Ok(());
+        }
+        self.sink.pause(true)?;
+        let connection = self.around.server.connect(Purpose::Replication, self.around.cancel)?;
+        let name = format!("cdc_copy_{}", connection.pid);
+        (self.export, self.awaited) = (Some((slot::create(connection, &name, Lifetime::Temporary)?, tables)), None);
+        Ok(())
+    }
+}
+
+impl<S: Sink> Listener for Follower<'_, S> {
+    fn hear(&mut self, event: Event<'_>) -> Result<ControlFlow<()>> {
+        match event {
+            Event::Begin { commit } => {
+                if let Some(point) =
+                    self.export.as_ref().map(|(export, _)| export.point).filter(|&point| point <= commit)
+                {
+                    self.sink.progress(point);
+                    self.between()?;
+                }
+            }
+            Event::Change(table, change) => {
+                self.sink.change(table, &change)?;
+                self.copier.observe(table, &change);
+                if change.op == Op::Truncate {
+                    self.sink
+                        .states()
+                        .edit(&table.name, |state| state.storage.iter_mut().for_each(|at| at.truncated = true));
+                }
+            }
+            Event::Emitted { content, position, transaction } => self.sink.emitted(content, position, transaction)?,
+            Event::Commit { transaction, position, end } => {
+                self.sink.commit(transaction, position, end)?;
+                self.between()?;
+                if self.stopping.is_some() {
+                    return Ok(ControlFlow::Break(()));
+                }
+            }
+            Event::Progress(lsn) => {
+                self.sink.progress(lsn);
+                self.between()?;
+            }
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+
+    fn remembered_key(&mut self, table: &TableName) -> Vec<String> {
+        self.sink.states().get(table).map(|state| state.key.clone()).unwrap_or_default()
+    }
+}
+
+/// Gets a quiet stream to a place in the log. The server may only have buffered the log up to there, and says how far
+/// it has read only when asked.
+#[derive(Default)]
+struct Nudge {
+    /// The place, since when it is awaited, and whether the log has been pushed for it.
+    awaited: Option<(Lsn, Instant, bool)>,
+    asked: Option<Instant>,
+}
+
+impl Nudge {
+    fn towards(&mut self, place: Option<Lsn>, stream: &mut Stream) -> Result<()> {
+        let Some(place) = place else { return Ok(()) };
+        self.awaited.take_if(|(awaited, ..)| *awaited != place);
+        let (_, since, pushed) = self.awaited.get_or_insert_with(|| (place, Instant::now(), false));
+        if since.elapsed() > TICK && !std::mem::replace(pushed, true) {
+            stream.sql().push_log()?;
+        }
+        if self.asked.is_none_or(|asked| asked.elapsed() > TICK / 2) {
+            self.asked = Some(Instant::now());
+            stream.ask_for_progress()?;
+        }
+        Ok(())
+    }
+}

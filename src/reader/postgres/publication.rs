@@ -1,0 +1,213 @@
+//! Keeps our publications to the tables that match the settings and can be published safely.
+//!
+//! Invariant: the main publication lists no table whose updates and deletes the server would refuse. Both publications
+//! are committed before the slot is made and are never made again under it, because the server looks them up as they
+//! were at each change, and cannot pass a change from a time without them.
+
+use super::connection::Connection;
+use super::sql::{self, identifier, list, literal};
+use super::survey::{Found, Member, Survey, inserts_publication, mark};
+use crate::config::{Keyless, Settings};
+use crate::error::{Error, Result};
+
+/// Altering a publication waits behind a table's other locks, and what needs a stronger one then waits behind us.
+const LOCK_TIMEOUT: &str = "SET LOCAL lock_timeout = 500";
+
+/// Which publication a table belongs in, or why it is in none.
+pub fn place(table: &Found, settings: &Settings) -> Result<Member> {
+    let (name, written) = (&table.name, sql::readable(&table.name));
+    let exclude = format!("or add {:?} to reader.exclude", name.to_string());
+    if !table.logged {
+        let cause = format!("table {name} is unlogged, so the log does not hold its changes");
+        return Err(Error::stop(cause, format!("ALTER TABLE {written} SET LOGGED;   {exclude}")));
+    }
+    let Some(unfit) = &table.unfit else { return Ok(Member::Main) };
+    if settings.reader.keyless == Keyless::InsertsOnly {
+        return Ok(Member::Inserts);
+    }
+    let whose =
+        if table.partitioned { format!("partition {} of table {name}", unfit.table) } else { format!("table {name}") };
+    let others = format!("{exclude}, or set reader.keyless to \"skip\" or \"inserts-only\"");
+    Err(if unfit.generated {
+        Error::stop(
+            format!("the replica identity of {whose} takes in a generated column that the log does not carry"),
+            format!("give it another replica identity (ALTER TABLE {} REPLICA IDENTITY …);   {others}", unfit.table),
+        )
+    } else {
+        Error::stop(
+            format!(
+                "{whose} has no primary key or replica identity, so publishing it would make its UPDATEs and DELETEs fail"
+            ),
+            format!("add a primary key, or ALTER TABLE {} REPLICA IDENTITY FULL;   {others}", unfit.table),
+        )
+    })
+}
+
+/// Why a matching table's changes do not reach us, or will not once our publications are made.
+pub fn obstacle(table: &Found, survey: &Survey, settings: &Settings) -> Option<Error> {
+    let (name, written) = (&table.name, sql::readable(&table.name));
+    let publication = identifier(&settings.reader.publication);
+    let Some(foreign) = survey.main.as_ref().filter(|main| !main.ours) else {
+        return match place(table, settings) {
+            Err(error) => Some(error),
+            Ok(wanted) if table.member == Some(wanted) || table.owned => None,
+            Ok(_) => Some(Error::stop(
+                format!("only the owner of table {name} may add it to a publication"),
+                "have the database's administrator run the script that `cdcPublisher check --sql` prints",
+            )),
+        };
+    };
+    if table.partitioned && (table.member.is_some() || table.listed_partitions) && !is_followed(table, survey, settings)
+    {
+        let add =
+            table.member.map_or(format!("ALTER PUBLICATION {publication} ADD TABLE {written}; "), |_| String::new());
+        return Some(Error::stop(
+            format!("publication {} sends the changes of table {name} under its partitions' names", foreign.name),
+            format!("{add}ALTER PUBLICATION {publication} SET (publish_via_partition_root = true);"),
+        ));
+    }
+    (!is_followed(table, survey, settings)).then(|| {
+        place(table, settings).err().unwrap_or_else(|| {
+            Error::stop(
+                format!("table {name} is not in publication {}, which someone else keeps", foreign.name),
+                format!(
+                    "have its owner run the script that `cdcPublisher check --sql` prints, or add {:?} to reader.exclude",
+                    name.to_string()
+                ),
+            )
+        })
+    })
+}
+
+/// Whether the stream carries the table's changes under its own name.
+pub fn is_followed(table: &Found, survey: &Survey, settings: &Settings) -> bool {
+    let publication = match table.member {
+        Some(Member::Main) => survey.main.as_ref(),
+        Some(Member::Inserts) => survey.inserts.as_ref().filter(|_| reads_inserts(survey, settings)),
+        None => None,
+    };
+    table.matches && publication.is_some_and(|publication| publication.via_root || !table.partitioned)
+}
+
+fn reads_inserts(survey: &Survey, settings: &Settings) -> bool {
+    survey.inserts.as_ref().is_some_and(|inserts| inserts.ours || settings.reader.keyless == Keyless::InsertsOnly)
+}
+
+/// The publications to stream.
+pub fn names(survey: &Survey, settings: &Settings) -> Vec<String> {
+    let inserts = reads_inserts(survey, settings).then(|| inserts_publication(settings));
+    [settings.reader.publication.clone()].into_iter().chain(inserts).collect()
+}
+
+/// The patterns of `reader.tables` that match nothing.
+pub fn unmatched(survey: &Survey, settings: &Settings) -> Vec<Error> {
+    let patterns = settings.reader.tables.iter();
+    let unmatched = patterns.filter(|pattern| !survey.tables.iter().any(|table| pattern.matches(&table.name)));
+    let error = |pattern| {
+        Error::settings(
+            format!("the pattern \"{pattern}\" in reader.tables matches no table"),
+            "write schema.table as the database spells it, letter case included; name a partitioned table and not \
+             its partitions, and check that reader.exclude does not take it out",
+        )
+    };
+    unmatched.map(error).collect()
+}
+
+/// What a first start refuses. Later, such things are only reported, so that a new table cannot stop the others.
+pub fn refusals(survey: &Survey, settings: &Settings) -> Vec<Error> {
+    let foreign = survey.main.as_ref().is_some_and(|main| !main.ours);
+    let refused = |table: &&Found| match (foreign, &table.unfit) {
+        (true, _) => table.partitioned && (table.member.is_some() || table.listed_partitions),
+        (false, Some(_)) => table.logged && settings.reader.keyless != Keyless::Skip,
+        (false, None) => table.logged,
+    };
+    let tables = survey.tables.iter().filter(|table| table.matches).filter(refused);
+    unmatched(survey, settings)
+        .into_iter()
+        .chain(tables.filter_map(|table| obstacle(table, survey, settings)))
+        .collect()
+}
+
+/// Makes both publications, empty. The second is always made, so that `inserts-only` can be turned on later.
+pub fn create(connection: &mut Connection, survey: &Survey, settings: &Settings) -> Result<()> {
+    if survey.main.is_some() {
+        return Ok(());
+    }
+    if connection.standby {
+        return Err(Error::stop(
+            format!("publication {} does not exist, and a standby cannot make it", settings.reader.publication),
+            "run the script that `cdcPublisher check --sql` prints on the primary",
+        ));
+    }
+    let generated = if connection.version >= 18 { ", publish_generated_columns = stored" } else { "" };
+    let create = |name: &str, publish: &str| {
+        format!(
+            "CREATE PUBLICATION {0} WITH (publish = '{publish}', publish_via_partition_root = true{generated});
+             COMMENT ON PUBLICATION {0} IS {1};",
+            identifier(name),
+            literal(&mark(settings))
+        )
+    };
+    let mut statements = create(&settings.reader.publication, "insert, update, delete, truncate");
+    if survey.inserts.is_none() {
+        statements += &create(&inserts_publication(settings), "insert, truncate");
+    }
+    connection.query(&statements).map(drop)
+}
+
+/// Moves tables into and out of our publications, and returns whether it tried to. A table that is locked or gone is
+/// left for the next time.
+pub fn adjust(connection: &mut Connection, survey: &Survey, settings: &Settings) -> Result<bool> {
+    let ours = |member| {
+        let publication = if member == Member::Main { &survey.main } else { &survey.inserts };
+        publication.as_ref().filter(|publication| publication.ours).map(|publication| identifier(&publication.name))
+    };
+    let mut moves = Vec::new();
+    for table in survey.tables.iter().filter(|_| !connection.standby) {
+        let wanted = place(table, settings).ok().filter(|_| table.matches);
+        let alter = |member: Option<Member>, verb| {
+            Some(format!("ALTER PUBLICATION {} {verb} TABLE ONLY {}", ours(member?)?, sql::table(&table.name)))
+        };
+        if wanted != table.member {
+            let statements = [alter(table.member, "DROP"), alter(wanted.filter(|_| table.owned), "ADD")];
+            let statements: Vec<_> = statements.into_iter().flatten().collect();
+            moves.extend((!statements.is_empty()).then(|| (table.member != Some(Member::Main), statements.join("; "))));
+        }
+    }
+    // Taking a table out is urgent, because the application's writes to it may be failing.
+    moves.sort_by_key(|&(can_wait, _)| can_wait);
+    for group in moves.chunks(50) {
+        let all: Vec<_> = group.iter().map(|(_, statements)| statements.as_str()).collect();
+        if !attempt(connection, &all.join("; "))? && all.len() > 1 {
+            for statements in all {
+                attempt(connection, statements)?;
+            }
+        }
+    }
+    Ok(!moves.is_empty())
+}
+
+fn attempt(connection: &mut Connection, statements: &str) -> Result<bool> {
+    match connection.try_query(&format!("{LOCK_TIMEOUT}; {statements}"))? {
+        Ok(_) => Ok(true),
+        // The last two: the table is no longer in the publication, or is in it already.
+        Err(refusal)
+            if refusal.is_lock_timeout()
+                || refusal.is_missing_table()
+                || matches!(&*refusal.code, "42704" | "42710") =>
+        {
+            Ok(false)
+        }
+        Err(refusal) => Err(refusal.into()),
+    }
+}
+
+/// Drops the publications that this publisher made, and returns their names.
+pub fn drop_ours(connection: &mut Connection, survey: &Survey) -> Result<Vec<String>> {
+    let ours = [&survey.main, &survey.inserts].into_iter().flatten().filter(|publication| publication.ours);
+    let names: Vec<_> = ours.map(|publication| publication.name.clone()).collect();
+    if !names.is_empty() {
+        connection.query(&format!("DROP PUBLICATION {}", list(names.iter().map(|name| identifier(name)))))?;
+    }
+    Ok(names)
+}

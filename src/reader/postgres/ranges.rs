@@ -1,0 +1,88 @@
+//! Reads whole tables under one exported snapshot, in ranges of pages that several sessions share.
+
+use std::ops::Range;
+
+use super::catalog::{Catalog, Described, LEAVES};
+use super::connection::Connection;
+use super::rows::{Rows, select};
+use super::server::VISIBLE_END;
+use super::slot::Export;
+use super::sql::{self, literal};
+use crate::error::Result;
+
+/// 32 MiB.
+const PAGES: u64 = 4096;
+
+impl Export {
+    /// A snapshot that no stream has to meet.
+    pub fn without_slot(mut connection: Connection) -> Result<Self> {
+        let row = connection.row(&format!(
+            "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SELECT pg_export_snapshot(), {VISIBLE_END}"
+        ))?;
+        Ok(Self { snapshot: row.get(0)?, point: row.get(1)?, connection })
+    }
+}
+
+impl Catalog {
+    /// Until `leave`, this session sees the database as the snapshot does.
+    pub fn join(&mut self, snapshot: &str) -> Result<()> {
+        let begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
+        self.connection.query(&format!("{begin}; SET TRANSACTION SNAPSHOT {}", literal(snapshot))).map(drop)
+    }
+
+    pub fn leave(&mut self) -> Result<()> {
+        self.connection.query("ROLLBACK").map(drop)
+    }
+
+    /// The size is the planner's, which takes no lock, so the last range is open. A partitioned table is one range.
+    pub fn ranges(&mut self, table: &Described) -> Result<Vec<Range<u64>>> {
+        let size =
+            format!("SELECT coalesce(max(relpages), 0) FROM pg_class WHERE oid = {} AND relkind = 'r'", table.id);
+        let pages = self.connection.row(&size)?.get::<i64>(0)?.try_into().unwrap_or(0u64);
+        let count = pages.div_ceil(PAGES).max(1);
+        Ok((0..count)
+            .map(|range| range * PAGES..if range + 1 < count { (range + 1) * PAGES } else { u64::MAX })
+            .collect())
+    }
+
+    /// Hands over the rows whenever `full` says so. Returns false if the table can no longer be read as the snapshot
+    /// saw it: a rewrite makes it look empty to an older snapshot.
+    pub fn read_range(
+        &mut self,
+        table: &Described,
+        pages: &Range<u64>,
+        full: impl Fn(&Rows) -> bool,
+        mut deliver: impl FnMut(Rows) -> Result<()>,
+    ) -> Result<bool> {
+        let name = sql::table(&table.table.name);
+        let unchanged = self.connection.try_query(&format!(
+            "LOCK TABLE {name} IN ACCESS SHARE MODE;
+             SELECT {}::regclass = c.oid AND NOT EXISTS (
+                SELECT FROM ({LEAVES}) leaf JOIN pg_class l USING (oid)
+                WHERE l.relfilenode IS DISTINCT FROM pg_relation_filenode(l.oid))
+             FROM pg_class c WHERE c.oid = {}",
+            literal(&name),
+            table.id
+        ))?;
+        let from = (pages.start > 0).then(|| format!(" AND ctid >= '({},0)'", pages.start));
+        let to = (pages.end < u64::MAX).then(|| format!(" AND ctid < '({},0)'", pages.end));
+        let statement = select(table) + &from.unwrap_or_default() + &to.unwrap_or_default();
+        let mut rows = Rows::default();
+        let outcome = match unchanged {
+            Ok(answer) if !answer.first().is_some_and(|row| row.flag(0)) => return Ok(false),
+            Ok(_) => self.connection.scan(&statement, |row| {
+                rows.push(row);
+                if full(&rows) { deliver(std::mem::take(&mut rows)) } else { Ok(()) }
+            })?,
+            Err(refusal) => Err(refusal),
+        };
+        match outcome {
+            Ok(()) => deliver(rows).map(|()| true),
+            // The last: a column has gone since.
+            Err(refusal) if refusal.is_lock_timeout() || refusal.is_missing_table() || refusal.code == "42703" => {
+                Ok(false)
+            }
+            Err(refusal) => Err(refusal.into()),
+        }
+    }
+}

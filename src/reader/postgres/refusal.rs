@@ -1,0 +1,75 @@
+//! The server's errors, and which of them a new try can get past.
+
+use super::wire::Fields;
+use crate::error::{Error, Kind, Result};
+
+/// An error that the server sent.
+#[derive(Clone, Debug, Default)]
+pub struct Refusal {
+    /// The SQLSTATE.
+    pub code: String,
+    pub message: String,
+    detail: String,
+}
+
+impl Refusal {
+    pub fn parse(mut fields: Fields<'_>) -> Result<Self> {
+        let mut refusal = Self::default();
+        while let field @ 1.. = fields.u8()? {
+            // Errors from before the login come in the server's own encoding.
+            let text = String::from_utf8_lossy(fields.terminated()?).into_owned();
+            match field {
+                b'C' => refusal.code = text,
+                b'M' => refusal.message = text,
+                b'D' => refusal.detail = text,
+                _ => {}
+            }
+        }
+        Ok(refusal)
+    }
+
+    pub fn is_lock_timeout(&self) -> bool {
+        matches!(self.code.as_str(), "55P03" | "40P01")
+    }
+
+    pub fn is_missing_table(&self) -> bool {
+        matches!(self.code.as_str(), "42P01" | "3F000")
+    }
+}
+
+impl From<Refusal> for Error {
+    fn from(Refusal { code, message, detail }: Refusal) -> Self {
+        let said = format!("PostgreSQL: {message}");
+        let stop = |fix: &str| Error::stop(said.clone(), fix);
+        match code.as_str() {
+            "28P01" => stop("correct the password in reader.url"),
+            "28000" => stop("correct the user in reader.url, or let it in through pg_hba.conf and reload the server"),
+            "3D000" => stop("correct the database name in reader.url"),
+            "42501" if message.contains("row-level security") => stop("ALTER ROLE <the publisher's role> BYPASSRLS;"),
+            "42501" if message.contains("walsender") || message.contains("WAL sender") => {
+                stop("ALTER ROLE <the publisher's role> REPLICATION;")
+            }
+            "42501" => stop("`cdcPublisher check --sql` prints the statements for the database's administrator"),
+            "42704" if message.contains("publication") => stop(
+                "the log holds changes from a time when this publication did not exist, and the slot cannot pass \
+                 them; `cdcPublisher checkpoint reset --from now` starts after them",
+            ),
+            "53400" => stop("drop a replication slot that nothing uses, or raise max_replication_slots"),
+            "22021" | "22P05" => Error::stop(
+                "PostgreSQL cannot give a stored value as UTF-8",
+                "correct the value in the table, then `cdcPublisher checkpoint reset --from now` starts after it",
+            ),
+            // The text of a data exception can quote a row's value.
+            _ if code.starts_with("22") => Error::stop(
+                format!("PostgreSQL refused a value (SQLSTATE {code})"),
+                "the server's log has the statement and the value",
+            ),
+            // A lost connection, a conflict, a lack of resources, an object's state, an operator, a system error.
+            // The next start looks at the slot, and stops if it is the slot that is broken.
+            _ if code == "42704" || ["08", "25", "40", "53", "55", "57", "58"].iter().any(|c| code.starts_with(c)) => {
+                Error::new(Kind::Retry, format!("{said} {detail}").trim_end())
+            }
+            _ => stop(&format!("the server's log tells more (SQLSTATE {code})")),
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! Picks one server of those in `reader.url`, so that all connections of a run go to the same one.
+
+use super::address::{Address, Host, Wanted};
+use super::connection::{Connection, Purpose};
+use super::slot::Timeline;
+use crate::cancel::Cancel;
+use crate::config::Settings;
+use crate::error::{Error, Kind, Result};
+use crate::model::Lsn;
+
+#[derive(Clone, Debug)]
+pub struct Server {
+    pub address: Address,
+    pub host: Host,
+    /// The `application_name` of our sessions.
+    pub application: String,
+}
+
+impl Server {
+    /// Returns the server with an SQL connection to it.
+    pub fn choose(settings: &Settings, cancel: &Cancel) -> Result<(Self, Connection)> {
+        let address = Address::parse(settings.reader.url.expose())?;
+        let application = format!("cdcPublisher {}", settings.name);
+        let (mut second_best, mut faults) = (None, Vec::new());
+        for host in &address.hosts {
+            let server = Self { address: address.clone(), host: host.clone(), application: application.clone() };
+            match server.connect(Purpose::Sql, cancel) {
+                Ok(connection) => match (address.wanted, connection.standby) {
+                    (Wanted::Primary, true) => faults.push(Error::retry(format!("{host} is a standby"))),
+                    (Wanted::Standby, false) => faults.push(Error::retry(format!("{host} is a primary"))),
+                    (Wanted::PreferStandby, false) => second_best = second_best.or(Some((server, connection))),
+                    _ => return Ok((server, connection)),
+                },
+                Err(error) if error.kind == Kind::Retry => faults.push(error),
+                Err(error) => return Err(error),
+            }
+        }
+        second_best.ok_or_else(|| {
+            let causes: Vec<_> = faults.iter().map(|fault| fault.cause.as_str()).collect();
+            let fix = faults.iter().find_map(|fault| fault.fix.clone());
+            Error::retry(causes.join("; "))
+                .with_fix(fix.unwrap_or_else(|| "check the hosts and target_session_attrs in reader.url".into()))
+        })
+    }
+
+    /// The same server, with the login that `settings` hold now.
+    pub fn with_login(&self, settings: &Settings) -> Result<Self> {
+        Ok(Self { address: Address::parse(settings.reader.url.expose())?, ..self.clone() })
+    }
+
+    pub fn connect(&self, purpose: Purpose, cancel: &Cancel) -> Result<Connection> {
+        Connection::open(&self.address, &self.host, &self.application, purpose, cancel)
+    }
+}
+
+/// The answer to `IDENTIFY_SYSTEM`.
+#[derive(Clone, Debug)]
+pub struct System {
+    pub id: String,
+    pub timeline: Timeline,
+    /// The end of the log.
+    pub end: Lsn,
+    pub database: String,
+}
+
+impl Connection {
+    /// Needs a replication connection.
+    pub fn identify(&mut self) -> Result<System> {
+        let row = self.row("IDENTIFY_SYSTEM")?;
+        Ok(System { id: row.get(0)?, timeline: row.get(1)?, end: row.get(2)?, database: row.get(3)? })
+    }
+
+    /// For a role that may not replicate.
+    pub fn identify_by_sql(&mut self) -> Result<System> {
+        let row = self.row(&format!(
+            "SELECT system_identifier, timeline_id, {READABLE_END}, current_database()
+             FROM pg_control_system(), pg_control_checkpoint()"
+        ))?;
+        let id = row.get::<i64>(0)?.cast_unsigned().to_string();
+        Ok(System { id, timeline: row.get(1)?, end: row.get(2)?, database: row.get(3)? })
+    }
+
+    /// Stops unless the server can decode its log for us.
+    pub fn require_decoding(&mut self, settings: &Settings) -> Result<()> {
+        let level: String = self.row("SHOW wal_level")?.get(0)?;
+        if level != "logical" {
+            return Err(Error::stop(
+                format!("PostgreSQL's wal_level is {level}, so its log does not hold the rows' changes"),
+                "ALTER SYSTEM SET wal_level = logical;   and restart the server (on Amazon RDS, set \
+                 rds.logical_replication = 1)",
+            ));
+        }
+        if self.standby && self.version < 16 {
+            return Err(Error::stop(
+                format!("{} is a standby, and PostgreSQL {} decodes only on a primary", self.host, self.version),
+                "name the primary in reader.url, or upgrade to PostgreSQL 16",
+            ));
+        }
+        self.require_text(settings)
+    }
+
+    /// Stops unless the database's text can be had as UTF-8.
+    pub fn require_text(&self, settings: &Settings) -> Result<()> {
+        if self.encoding == "SQL_ASCII" && settings.reader.encoding.is_none() {
+            return Err(Error::stop(
+                "the database's encoding is SQL_ASCII, which does not say what its bytes mean",
+                "if all of its text is UTF-8, set reader.encoding = \"utf8\"; otherwise convert the database",
+            ));
+        }
+        Ok(())
+    }
+
+    /// A place in the log that lies after every commit that is visible now.
+    pub fn visible_end(&mut self) -> Result<Lsn> {
+        self.row(&format!("SELECT {VISIBLE_END}"))?.get(0)
+    }
+
+    /// Commits an empty transaction, which makes the server write out the log that it has only buffered.
+    pub fn push_log(&mut self) -> Result<()> {
+        self.query("SELECT CASE WHEN NOT pg_is_in_recovery() THEN pg_current_xact_id() END").map(drop)
+    }
+}
+
+/// The insert position, and not the write position: an asynchronous commit is visible before it is written.
+pub const VISIBLE_END: &str = "CASE WHEN pg_is_in_recovery() \
+    THEN greatest(pg_last_wal_replay_lsn(), pg_last_wal_receive_lsn()) ELSE pg_current_wal_insert_lsn() END";
+
+/// How far a stream can get now.
+pub const READABLE_END: &str =
+    "CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END";

@@ -1,0 +1,288 @@
+//! All that the pipeline asks of PostgreSQL, in the order of a start.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::catalog::Catalog;
+use super::connection::{Connection, Purpose};
+use super::follow::{self, Surroundings};
+use super::lock::Lock;
+use super::server::{Server, System};
+use super::slot::{self, Export, Lifetime, Slot};
+use super::stream::Stream;
+use super::survey::Survey;
+use super::watcher::Watcher;
+use super::{continuity, publication, traces};
+use crate::cancel::Cancel;
+use crate::checkpoint::{Checkpoint, Durable, Source};
+use crate::config::{Mode, Settings};
+use crate::error::{Error, Result};
+use crate::model::{Lsn, Table, TableStates};
+use crate::reader::Sink;
+use crate::stats::Stats;
+
+/// What outlasts a failed attempt: the lock, and the watch that keeps our publications harmless.
+pub struct Hold {
+    // Ends before the lock is given up.
+    watcher: Option<Watcher>,
+    lock: Lock,
+}
+
+impl Hold {
+    /// While another instance has the lock, `busy` is called with the time waited, and may give up.
+    pub fn take(
+        settings: &Settings,
+        stats: &Arc<Stats>,
+        cancel: &Cancel,
+        busy: impl FnMut(Duration) -> Result<()>,
+    ) -> Result<Self> {
+        Ok(Self { watcher: None, lock: Lock::take(settings, stats, cancel, busy)? })
+    }
+
+    /// Has `cancel` raised if the lock is lost from now on. False if it is lost already.
+    pub fn renew(&mut self, cancel: &Cancel) -> bool {
+        self.watcher.take_if(|watcher| watcher.has_failed());
+        self.lock.guard(cancel).is_ok()
+    }
+
+    /// To be called when the settings choose other tables.
+    pub fn forget_tables(&mut self) {
+        self.watcher = None;
+    }
+
+    /// Drops the slot and our publications, and says what it dropped. It needs no right that a start might lack.
+    pub fn tear_down(&self, settings: &Settings, cancel: &Cancel) -> Result<(Source, Vec<String>)> {
+        let mut connection = self.lock.server.connect(Purpose::Sql, cancel)?;
+        let (system, name, mut dropped) = (connection.identify_by_sql()?, &settings.reader.slot, Vec::new());
+        if let Some(slot) = Slot::find_free(&mut connection, name, cancel)? {
+            continuity::require_ours(name, &slot, &system)?;
+            Slot::drop(&mut connection, name)?;
+            dropped.push(format!("replication slot {name}"));
+        }
+        let survey = Survey::take(&mut connection, settings)?;
+        dropped
+            .extend(publication::drop_ours(&mut connection, &survey)?.iter().map(|name| format!("publication {name}")));
+        Ok((source(&system, settings), dropped))
+    }
+}
+
+fn source(system: &System, settings: &Settings) -> Source {
+    let (slot, timeline) = (settings.reader.slot.clone(), system.timeline);
+    Source { system: system.id.clone(), database: system.database.clone(), slot, timeline }
+}
+
+pub struct Session<'a> {
+    hold: &'a mut Hold,
+    settings: &'a Arc<Settings>,
+    stats: &'a Arc<Stats>,
+    cancel: &'a Cancel,
+    server: Server,
+    catalog: Catalog,
+    system: System,
+    survey: Survey,
+    slot: Option<Slot>,
+    /// The snapshot of a slot that has just been made.
+    export: Option<Export>,
+}
+
+impl<'a> Session<'a> {
+    /// Changes nothing.
+    pub fn open(
+        hold: &'a mut Hold,
+        settings: &'a Arc<Settings>,
+        stats: &'a Arc<Stats>,
+        cancel: &'a Cancel,
+    ) -> Result<Self> {
+        let server = hold.lock.server.with_login(settings)?;
+        let mut connection = server.connect(Purpose::Sql, cancel)?;
+        let (system, slot) = if settings.reader.mode == Mode::Snapshot {
+            connection.require_text(settings)?;
+            (connection.identify_by_sql()?, None)
+        } else {
+            connection.require_decoding(settings)?;
+            (
+                server.connect(Purpose::Replication, cancel)?.identify()?,
+                Slot::find(&mut connection, &settings.reader.slot)?,
+            )
+        };
+        if let Some(slot) = &slot {
+            continuity::require_ours(&settings.reader.slot, slot, &system)?;
+        }
+        let survey = Survey::take(&mut connection, settings)?;
+        let catalog = Catalog::new(connection, &settings.reader.publication);
+        Ok(Self { hold, settings, stats, cancel, server, catalog, system, survey, slot, export: None })
+    }
+
+    pub fn source(&self) -> Source {
+        source(&self.system, self.settings)
+    }
+
+    pub fn has_slot(&self) -> bool {
+        self.slot.is_some()
+    }
+
+    fn streams(&self) -> bool {
+        self.settings.reader.mode != Mode::Snapshot
+    }
+
+    fn sql(&mut self) -> &mut Connection {
+        &mut self.catalog.connection
+    }
+
+    /// Stops a first start that would leave out a table, or harm one.
+    pub fn require_fit_tables(&self) -> Result<()> {
+        let judge = if self.streams() { publication::refusals } else { publication::unmatched };
+        let mut refusals = judge(&self.survey, self.settings).into_iter();
+        let Some(mut first) = refusals.next() else { return Ok(()) };
+        let others: Vec<_> = refusals.map(|error| error.cause).collect();
+        first.cause.extend(others.iter().take(10).map(|cause| format!("\n  also: {cause}")));
+        if others.len() > 10 {
+            first.cause += &format!("\n  and {} more, which `cdcPublisher check` lists", others.len() - 10);
+        }
+        Err(first)
+    }
+
+    /// The tables that are published, or will be once our publications are made.
+    pub fn tables(&mut self) -> Result<Vec<Arc<Table>>> {
+        let published = |table| !self.streams() || publication::obstacle(table, &self.survey, self.settings).is_none();
+        let matching = self.survey.tables.iter().filter(|table| table.matches && published(table));
+        let names: Vec<_> = matching.map(|table| &table.name).collect();
+        Ok(self.catalog.describe(&names)?.into_iter().map(|described| described.table).collect())
+    }
+
+    /// Starts keeping our publications to the tables that match, unless that is being done.
+    pub fn watch(&mut self) -> Result<()> {
+        let watcher = match self.hold.watcher.take() {
+            Some(watcher) => watcher,
+            None => Watcher::start(&self.server, self.settings, self.stats, self.cancel)?,
+        };
+        self.survey = self.hold.watcher.insert(watcher).rewind();
+        Ok(())
+    }
+
+    /// To be called after the fence: makes sure that this is still the instance with the lock, and frees the slot.
+    pub fn claim(&mut self) -> Result<()> {
+        self.hold.lock.verify()?;
+        if self.streams() {
+            self.slot = Slot::find_free(&mut self.catalog.connection, &self.settings.reader.slot, self.cancel)?;
+        }
+        Ok(())
+    }
+
+    /// Stops if there is a slot, for when there is no checkpoint.
+    pub fn require_no_slot(&self) -> Result<()> {
+        if self.has_slot() { Err(continuity::slot_without_checkpoint(&self.settings.reader.slot)) } else { Ok(()) }
+    }
+
+    /// The first place that the slot can still deliver.
+    pub fn slot_start(&self) -> Result<Lsn> {
+        continuity::slot_start(&self.settings.reader.slot, self.slot.as_ref())
+    }
+
+    /// Stops unless the log goes on from the checkpoint without a gap.
+    pub fn require_continuity(&self, checkpoint: &Checkpoint) -> Result<()> {
+        // Asked again, since an earlier instance may have published more until it was fenced.
+        let mut sender = self.server.connect(Purpose::Replication, self.cancel)?;
+        let system = sender.identify()?;
+        let fork = slot::fork_point(&mut sender, system.timeline, checkpoint.source.timeline)?;
+        self.slot_start()?;
+        continuity::require_history(checkpoint, &system, fork, sender.standby)?;
+        continuity::require_no_gap(checkpoint, self.slot.as_ref())?;
+        self.survey
+            .main
+            .as_ref()
+            .map(drop)
+            .ok_or_else(|| continuity::publication_missing(&self.settings.reader.publication))
+    }
+
+    /// Drops the slot if there is one, and makes the publications, which must be older than the next.
+    pub fn prepare_slot(&mut self) -> Result<()> {
+        if self.slot.take().is_some() {
+            Slot::drop(&mut self.catalog.connection, &self.settings.reader.slot)?;
+        }
+        publication::create(&mut self.catalog.connection, &self.survey, self.settings)?;
+        self.hold.watcher = None;
+        self.watch()
+    }
+
+    /// Returns the place that the new slot starts at.
+    pub fn make_slot(&mut self) -> Result<Lsn> {
+        let name = &self.settings.reader.slot;
+        let older = "SELECT count(*) FROM pg_locks WHERE locktype = 'transactionid' AND granted";
+        match self.sql().row(older)?.get::<u64>(0)? {
+            0 => tracing::info!("making replication slot {name}"),
+            count => tracing::info!("making replication slot {name}, which waits for {count} running transaction(s)"),
+        }
+        let lifetime = if self.settings.reader.failover { Lifetime::Failover } else { Lifetime::Lasting };
+        let export = slot::create(self.server.connect(Purpose::Replication, self.cancel)?, name, lifetime)?;
+        Ok(self.export.insert(export).point)
+    }
+
+    /// Gives the tables their states from today's catalog, without waiting for the stream to get there. `first` says
+    /// that none has had one.
+    pub fn enrol(&self, states: &mut TableStates, first: bool) {
+        traces::absorb(states, &self.survey, self.settings, first);
+    }
+
+    pub fn into_reader(self, checkpoint: &Checkpoint) -> Result<Reader<'a>> {
+        let streams = self.streams();
+        let Self { hold, settings, stats, cancel, server, catalog, survey, slot, export, .. } = self;
+        let stream = if streams {
+            let (mut sender, name) = (server.connect(Purpose::Replication, cancel)?, &settings.reader.slot);
+            if let Some(slot) = &slot {
+                slot::set_failover(&mut sender, name, slot, settings.reader.failover)?;
+            }
+            let publications = publication::names(&survey, settings);
+            let watcher = hold.watcher.as_ref().ok_or_else(Error::cancelled)?;
+            Some((Stream::open(sender, catalog, settings, name, &publications, checkpoint.cursor)?, watcher))
+        } else {
+            None
+        };
+        Ok(Reader { settings, stats, cancel, server, stream, export })
+    }
+}
+
+pub struct Reader<'a> {
+    settings: &'a Settings,
+    stats: &'a Stats,
+    cancel: &'a Cancel,
+    server: Server,
+    /// None if tables are only copied.
+    stream: Option<(Stream, &'a Watcher)>,
+    export: Option<Export>,
+}
+
+impl Reader<'_> {
+    /// What tells the database how much it may forget.
+    pub fn confirmer(&self) -> impl Fn(Durable) + Send + use<> {
+        let feedback = self.stream.as_ref().map(|(stream, _)| stream.feedback.clone());
+        move |durable| feedback.iter().for_each(|feedback| feedback.confirm(durable))
+    }
+
+    /// Runs until the sink orders a stop, or all that was asked for is read.
+    pub fn run(&mut self, sink: &mut impl Sink) -> Result<()> {
+        let around =
+            Surroundings { server: &self.server, settings: self.settings, stats: self.stats, cancel: self.cancel };
+        match &mut self.stream {
+            Some((stream, watcher)) => follow::follow(&around, stream, watcher, self.export.take(), sink),
+            None => follow::copy_only(&around, sink),
+        }
+    }
+
+    /// Sends the last confirmation.
+    pub fn close(self) {
+        self.stream.into_iter().for_each(|(stream, _)| stream.close());
+    }
+}
+
+/// The matching tables as the catalog has them now. Takes no lock, and changes nothing.
+pub fn describe(settings: &Settings, cancel: &Cancel) -> Result<Vec<Arc<Table>>> {
+    let (_, mut connection) = Server::choose(settings, cancel)?;
+    let survey = Survey::take(&mut connection, settings)?;
+    if let Some(error) = publication::unmatched(&survey, settings).into_iter().next() {
+        return Err(error);
+    }
+    let names: Vec<_> = survey.tables.iter().filter(|table| table.matches).map(|table| &table.name).collect();
+    let described = Catalog::new(connection, &settings.reader.publication).describe(&names)?;
+    Ok(described.into_iter().map(|described| described.table).collect())
+}

@@ -1,0 +1,119 @@
+//! A socket to the server whose every wait can be called off, and which one thread can write while another reads.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::{Shutdown, ToSocketAddrs};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use socket2::{Domain, SockAddr, TcpKeepalive, Type};
+
+use super::address::Host;
+use crate::cancel::{Cancel, TICK, locked};
+
+#[derive(Clone)]
+pub struct Socket {
+    socket: Arc<socket2::Socket>,
+    /// Keeps the writers' messages apart.
+    writing: Arc<Mutex<()>>,
+    cancel: Cancel,
+}
+
+impl Socket {
+    pub fn connect(host: &Host, timeout: Duration, cancel: &Cancel) -> io::Result<Self> {
+        let addresses = match host {
+            Host::Tcp { name, port } => (name.as_str(), *port).to_socket_addrs()?.map(SockAddr::from).collect(),
+            Host::Unix(path) => vec![SockAddr::unix(path)?],
+        };
+        let mut outcome = Err(ErrorKind::AddrNotAvailable.into());
+        for address in addresses {
+            outcome = outcome.or_else(|_: io::Error| Self::connect_to(&address, timeout, cancel));
+        }
+        outcome
+    }
+
+    fn connect_to(address: &SockAddr, timeout: Duration, cancel: &Cancel) -> io::Result<Self> {
+        let socket = socket2::Socket::new(address.domain(), Type::STREAM, None)?;
+        socket.set_nonblocking(true)?;
+        if address.domain() != Domain::UNIX {
+            socket.set_tcp_nodelay(true)?;
+            let probe = Duration::from_secs(5);
+            socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(probe).with_interval(probe).with_retries(4))?;
+        }
+        let this = Self { socket: Arc::new(socket), writing: Arc::default(), cancel: cancel.clone() };
+        match this.socket.connect(address) {
+            Err(error) if error.raw_os_error() == Some(rustix::io::Errno::INPROGRESS.raw_os_error()) => {
+                if !this.wait(PollFlags::OUT, timeout)? {
+                    return Err(ErrorKind::TimedOut.into());
+                }
+                this.socket.take_error()?.map_or(Ok(this), Err)
+            }
+            outcome => outcome.map(|()| this),
+        }
+    }
+
+    /// Reads what is there, waiting for it up to `patience`. Returns 0 if nothing came.
+    pub fn read(&self, buffer: &mut [u8], patience: Duration) -> io::Result<usize> {
+        loop {
+            match (&*self.socket).read(buffer) {
+                Ok(0) => return Err(io::Error::new(ErrorKind::UnexpectedEof, "the server closed the connection")),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    if !self.wait(PollFlags::IN, patience)? {
+                        return Ok(0);
+                    }
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    pub fn write(&self, mut bytes: &[u8], patience: Duration) -> io::Result<()> {
+        let _writing = locked(&self.writing);
+        while !bytes.is_empty() {
+            match (&*self.socket).write(bytes) {
+                Ok(written) => bytes = &bytes[written..],
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    if !self.wait(PollFlags::OUT, patience)? {
+                        return Err(ErrorKind::TimedOut.into());
+                    }
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends the connection for all of its handles.
+    pub fn close(&self) {
+        // It fails only if the connection has ended already.
+        let _ = self.socket.shutdown(Shutdown::Both);
+    }
+
+    /// Hands the socket over to work that is called off by another flag.
+    pub fn cancel_with(&mut self, cancel: &Cancel) {
+        self.cancel = cancel.clone();
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.cancel.is_cancelled()
+    }
+
+    fn wait(&self, ready: PollFlags, patience: Duration) -> io::Result<bool> {
+        let start = Instant::now();
+        loop {
+            if self.is_cancelled() {
+                return Err(ErrorKind::Interrupted.into());
+            }
+            let left = patience.saturating_sub(start.elapsed());
+            if left.is_zero() {
+                return Ok(false);
+            }
+            let slice = Timespec { tv_sec: 0, tv_nsec: left.min(TICK).subsec_nanos().into() };
+            match poll(&mut [PollFd::new(&self.socket, ready)], Some(&slice)) {
+                Ok(0) | Err(rustix::io::Errno::INTR) => {}
+                Ok(_) => return Ok(true),
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! Compares each survey of the catalog with what is remembered: tables that come and go, and statements that change
+//! rows without a trace in the log. Pure.
+
+use std::collections::BTreeSet;
+
+use super::publication::is_followed;
+use super::survey::{Found, Survey};
+use crate::config::{Mode, Settings};
+use crate::model::{Storage, TableState, TableStates};
+
+/// `first` says that no survey came before, so that its tables are not new ones.
+pub fn absorb(states: &mut TableStates, survey: &Survey, settings: &Settings, first: bool) {
+    let mode = settings.reader.mode;
+    let wanted =
+        |table: &&Found| if mode == Mode::Snapshot { table.matches } else { is_followed(table, survey, settings) };
+    let mut gone: BTreeSet<_> =
+        states.iter().filter(|(_, state)| state.followed).map(|(name, _)| name.clone()).collect();
+    for table in survey.tables.iter().filter(wanted) {
+        gone.remove(&table.name);
+        states.revise(&table.name, |state| {
+            let new = !std::mem::replace(&mut state.followed, true) && !first;
+            let never_copied = mode != Mode::Realtime && !state.copied && state.copy.is_none() && state.aside.is_none();
+            if new || never_copied {
+                state.copy_whole();
+            }
+            compare(state, table, &survey.ids);
+        });
+    }
+    for name in gone {
+        states.edit(&name, |state| {
+            let placement = state.placement.take();
+            *state = TableState { placement, round: state.round, gap: true, ..TableState::default() };
+        });
+    }
+}
+
+fn compare(state: &mut TableState, table: &Found, existing: &BTreeSet<u32>) {
+    if state.key != table.key {
+        state.key.clone_from(&table.key);
+        if !std::mem::take(&mut state.again).is_empty() {
+            state.doubted.clear();
+            state.copy_whole();
+        }
+    }
+    let Some(old) = state.storage.replace(table.storage.clone()) else { return };
+    let new = &table.storage;
+    if old.id != new.id && existing.contains(&old.id) {
+        state.gap = true;
+        state.stale = Some("another table has been renamed to its name".into());
+    } else if old.id != new.id || old.membership != new.membership {
+        state.gap = true;
+        state.copy_whole();
+    } else if let Some((cause, gap)) = untraced(&old, table) {
+        state.gap |= gap;
+        state.stale = Some(cause.into());
+    } else if old.files == new.files {
+        state.storage = Some(Storage { truncated: old.truncated, ..new.clone() });
+    }
+}
+
+/// What has changed the rows, and whether it may have taken some away.
+fn untraced(old: &Storage, table: &Found) -> Option<(&'static str, bool)> {
+    let new = &table.storage;
+    let rewritten =
+        !old.truncated && new.files.iter().any(|(id, file)| old.files.get(id).is_some_and(|old| old != file));
+    if rewritten && old.columns != new.columns {
+        Some(("an ALTER TABLE has rewritten its rows", true))
+    } else if old.files.keys().any(|id| !new.files.contains_key(id)) {
+        Some(("a partition has been detached or dropped", true))
+    } else if rewritten && table.partitioned {
+        Some(("a partition has been truncated or rewritten", true))
+    } else if new.files.keys().any(|id| !old.files.contains_key(id) && !table.born_here.contains(id)) {
+        Some(("a partition has been attached", false))
+    } else if table.last_default > old.width {
+        Some(("a column has been added with a default", false))
+    } else {
+        None
+    }
+}

@@ -1,0 +1,150 @@
+//! Looks at the catalog every few seconds, also while Kafka is down: it keeps our publications right, reports the tables
+//! that are left out, and leaves each survey for the reader.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use super::connection::{Connection, Purpose};
+use super::publication;
+use super::server::Server;
+use super::survey::Survey;
+use crate::cancel::{Cancel, locked};
+use crate::config::{Keyless, Settings};
+use crate::error::{Error, Result};
+use crate::stats::{Level, Stats};
+
+/// A large catalog is read less often, but often enough to act within ten seconds.
+const PAUSE: std::ops::Range<Duration> = Duration::from_secs(2)..Duration::from_secs(6);
+
+pub struct Watcher {
+    latest: Arc<Mutex<Latest>>,
+    ended: Cancel,
+    thread: Option<JoinHandle<()>>,
+}
+
+struct Latest {
+    survey: Survey,
+    taken: bool,
+}
+
+struct Watch {
+    settings: Arc<Settings>,
+    stats: Arc<Stats>,
+    connection: Connection,
+    notices: BTreeSet<String>,
+    /// The transactions that had ended at the last survey that left nothing to do.
+    settled: Option<String>,
+}
+
+impl Watcher {
+    /// Returns once the first survey has been acted on, which `cancel` can call off.
+    pub fn start(server: &Server, settings: &Arc<Settings>, stats: &Arc<Stats>, cancel: &Cancel) -> Result<Self> {
+        let mut watch = Watch {
+            settings: settings.clone(),
+            stats: stats.clone(),
+            connection: server.connect(Purpose::Sql, cancel)?,
+            notices: BTreeSet::new(),
+            settled: None,
+        };
+        let (latest, ended) =
+            (Arc::new(Mutex::new(Latest { survey: watch.look()?.0, taken: false })), Cancel::default());
+        watch.connection.socket.cancel_with(&ended);
+        let (shared, end) = (latest.clone(), ended.clone());
+        let thread = std::thread::spawn(move || {
+            let Err(error) = watch.keep_looking(&shared, &end);
+            end.fail(error);
+            watch.notices.iter().for_each(|key| watch.stats.forget_notice(key));
+        });
+        Ok(Self { latest, ended, thread: Some(thread) })
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.ended.is_cancelled()
+    }
+
+    /// The newest survey, which the next `take` returns too.
+    pub fn rewind(&self) -> Survey {
+        let mut latest = locked(&self.latest);
+        latest.taken = false;
+        latest.survey.clone()
+    }
+
+    /// The newest survey, if it has not been taken yet.
+    pub fn take(&self) -> Result<Option<Survey>> {
+        if let Some(error) = self.ended.reason() {
+            return Err(error);
+        }
+        let mut latest = locked(&self.latest);
+        Ok((!std::mem::replace(&mut latest.taken, true)).then(|| latest.survey.clone()))
+    }
+}
+
+impl Drop for Watcher {
+    fn drop(&mut self) {
+        self.ended.cancel();
+        let _ = self.thread.take().map(JoinHandle::join);
+    }
+}
+
+impl Watch {
+    fn keep_looking(&mut self, latest: &Mutex<Latest>, ended: &Cancel) -> Result<std::convert::Infallible> {
+        let mut pause = PAUSE.start;
+        loop {
+            ended.sleep(pause)?;
+            let start = Instant::now();
+            let transactions = self.connection.row("SELECT pg_current_snapshot()")?.optional(0)?;
+            if transactions != self.settled {
+                let (survey, settled) = self.look()?;
+                self.settled = transactions.filter(|_| settled);
+                *locked(latest) = Latest { survey, taken: false };
+                pause = (start.elapsed() * 30).clamp(PAUSE.start, PAUSE.end);
+            }
+        }
+    }
+
+    /// Also returns whether the publications were right as they stood.
+    fn look(&mut self) -> Result<(Survey, bool)> {
+        let mut survey = Survey::take(&mut self.connection, &self.settings)?;
+        let adjusted = publication::adjust(&mut self.connection, &survey, &self.settings)?;
+        if adjusted {
+            survey = Survey::take(&mut self.connection, &self.settings)?;
+        }
+        self.report(&survey);
+        Ok((survey, !adjusted))
+    }
+
+    fn report(&mut self, survey: &Survey) {
+        let settings = &*self.settings;
+        let mut problems: Vec<(String, Error)> =
+            publication::unmatched(survey, settings).into_iter().map(|error| (error.cause.clone(), error)).collect();
+        for table in survey.tables.iter().filter(|table| table.matches) {
+            let by_choice = table.unfit.is_some() && settings.reader.keyless == Keyless::Skip;
+            let key = format!("unpublished {}", table.name);
+            match publication::obstacle(table, survey, settings) {
+                Some(error) if by_choice && self.notices.insert(format!("skipped {}", table.name)) => {
+                    tracing::info!("table {} is skipped: {}", table.name, error.cause);
+                }
+                Some(error) if !by_choice => {
+                    problems.push((key, error.context(format!("{} is not published", table.name))))
+                }
+                _ => {}
+            }
+        }
+        if let Some(main) = survey.main.as_ref().filter(|main| !main.left_out.is_empty()) {
+            let cause = format!("publication {} leaves out {}", main.name, main.left_out.join(" and "));
+            let fix = format!("ALTER PUBLICATION {} SET (publish = 'insert, update, delete, truncate');", main.name);
+            problems.push(("publication".into(), Error::stop(cause, fix)));
+        }
+        let raised: BTreeSet<_> = problems.iter().map(|(key, _)| key.clone()).collect();
+        for key in self.notices.difference(&raised) {
+            self.stats.clear_notice(key);
+        }
+        self.notices.retain(|key| key.starts_with("skipped "));
+        self.notices.extend(raised);
+        for (key, error) in problems {
+            self.stats.notice(key, Level::Warning, error.cause, error.fix.unwrap_or_default());
+        }
+    }
+}

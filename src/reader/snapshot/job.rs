@@ -1,0 +1,174 @@
+//! One pass over a table, or over some of its keys: publishes the chunks that its worker reads, in that order.
+//!
+//! Invariant: a chunk is published only between transactions, once the stream has carried all that its snapshot saw,
+//! and in the same Kafka transaction as the bookmark or the set of keys that it moves on.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::patch::{Patch, Recent};
+use super::worker::{Context, Delivery, Task, Worker};
+use crate::crash::crash_point;
+use crate::error::{Error, Kind, Result};
+use crate::model::{Lsn, Op, RowKey, Table, TableName, TableState, Value};
+use crate::reader::Sink;
+use crate::reader::postgres::chunks::Chunk;
+use crate::stats::Stats;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pass {
+    Copy,
+    Keys,
+}
+
+pub struct Job {
+    pub pass: Pass,
+    pub recent: Recent,
+    pub worker: Worker,
+    /// The table's `round` when the job began.
+    round: u32,
+    next: Option<Delivery>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    Waiting,
+    Published,
+    /// What remains to be done is a new job's.
+    Over,
+    NotNow,
+    Keyless,
+}
+
+impl Job {
+    pub fn start(context: &Arc<Context>, table: &TableName, state: &TableState, pass: Pass) -> Self {
+        let task = match (pass, &state.copy) {
+            // The truncate must come before the changes are noted, or it would remove rows that no chunk has.
+            (Pass::Copy, Some(copy)) if state.gap && copy.after.is_none() && copy.filter.is_none() => Task::Describe,
+            (Pass::Copy, Some(copy)) => Task::Rows(copy.clone()),
+            _ => Task::Keys(state.again.iter().cloned().collect()),
+        };
+        let worker = Worker::start(context, table, task);
+        Self { pass, recent: Recent::default(), worker, round: state.round, next: None }
+    }
+
+    /// The place that the stream must reach for the next chunk.
+    pub fn awaited(&self) -> Option<Lsn> {
+        match &self.next {
+            Some(Delivery::Chunk { chunk, .. }) => Some(chunk.ready_at),
+            _ => None,
+        }
+    }
+
+    /// Publishes one chunk, if one is ready at `lsn`.
+    pub fn step(&mut self, table: &TableName, lsn: Lsn, stats: &Stats, sink: &mut impl Sink) -> Result<Step> {
+        self.next = self.next.take().or_else(|| self.worker.deliveries.try_recv().ok());
+        if !self.is_wanted(table, sink) {
+            return Ok(Step::Over);
+        }
+        let ready = self.awaited().is_none_or(|awaited| awaited <= lsn) && sink.cursor().next_copied().is_some();
+        match self.next.take_if(|_| ready) {
+            None => Ok(Step::Waiting),
+            Some(Delivery::Described(described)) => self.wipe(&described, sink),
+            Some(Delivery::Chunk { chunk, keys, last, .. }) => self.publish(&chunk, keys, last, stats, sink),
+            Some(Delivery::NotNow) => Ok(Step::NotNow),
+            Some(Delivery::Keyless) => Ok(Step::Keyless),
+            Some(Delivery::Failed(error)) => self.fail(table, error, sink).map(|()| Step::Over),
+        }
+    }
+
+    fn is_wanted(&self, table: &TableName, sink: &mut impl Sink) -> bool {
+        sink.states().get(table).is_some_and(|state| state.is_due() && state.round == self.round)
+    }
+
+    fn wipe(&self, table: &Arc<Table>, sink: &mut impl Sink) -> Result<Step> {
+        sink.admit(table)?;
+        if self.is_wanted(&table.name, sink) {
+            sink.copied(table, Op::Truncate, None)?;
+            sink.states().edit(&table.name, |state| state.gap = false);
+            sink.settle()?;
+        }
+        Ok(Step::Over)
+    }
+
+    fn publish(
+        &mut self,
+        chunk: &Chunk,
+        keys: Vec<RowKey>,
+        last: bool,
+        stats: &Stats,
+        sink: &mut impl Sink,
+    ) -> Result<Step> {
+        let table = &chunk.described.table;
+        sink.admit(table)?;
+        if !self.is_wanted(&table.name, sink) {
+            return Ok(Step::Over);
+        }
+        let Some(patch) = self.recent.patch(&chunk.seen, table) else { return Ok(Step::Over) };
+        match self.pass {
+            Pass::Copy => publish_rows(chunk, &patch, last, stats, sink)?,
+            Pass::Keys => publish_keys(chunk, &patch, keys, sink)?,
+        }
+        sink.settle()?;
+        crash_point("chunk-published");
+        Ok(if last { Step::Over } else { Step::Published })
+    }
+
+    /// A copy with a predicate that the server refuses is given up, or no start would get past it.
+    fn fail(&self, table: &TableName, error: Error, sink: &mut impl Sink) -> Result<()> {
+        let filtered = |state: &TableState| state.copy.as_ref().is_some_and(|copy| copy.filter.is_some());
+        if error.kind == Kind::Stop && self.pass == Pass::Copy && sink.states().get(table).is_some_and(filtered) {
+            sink.states().edit(table, |state| {
+                state.finish_copy();
+                state.stale = Some(format!("its copy with --where was given up ({})", error.cause));
+            });
+            return Ok(());
+        }
+        sink.table_failed(table, error.context(format_args!("reading table {table}")))
+    }
+}
+
+fn publish_rows(chunk: &Chunk, patch: &Patch<'_>, last: bool, stats: &Stats, sink: &mut impl Sink) -> Result<()> {
+    let table = &chunk.described.table;
+    chunk
+        .rows
+        .each(|row| if patch.apply(table, row) { sink.copied(table, Op::Snapshot, Some(row)) } else { Ok(()) })?;
+    sink.states().edit(&table.name, |state| {
+        let published = state.is_published();
+        let Some(copy) = state.copy.as_mut().filter(|_| published) else { return };
+        copy.after.clone_from(&chunk.bookmark);
+        copy.rows += chunk.rows.count() as u64;
+        let estimated = chunk.described.estimated_rows.filter(|_| copy.filter.is_none());
+        stats.copy_progress(&table.name, copy.rows, estimated, last);
+        if last {
+            state.finish_copy();
+        }
+    });
+    Ok(())
+}
+
+fn publish_keys(chunk: &Chunk, patch: &Patch<'_>, keys: Vec<RowKey>, sink: &mut impl Sink) -> Result<()> {
+    let table = &chunk.described.table;
+    let mut done = BTreeSet::new();
+    chunk.rows.each(|row| {
+        if !patch.apply(table, row) {
+            return Ok(());
+        }
+        done.extend(table.key_of(row));
+        sink.copied(table, Op::Snapshot, Some(row))
+    })?;
+    // The others are known to be gone, unless the chunk is incomplete or older than a change of them.
+    for key in keys.into_iter().filter(|key| !chunk.cut_short && !patch.touches(key)) {
+        if !done.contains(&key) && sink.states().get(&table.name).is_some_and(|state| state.doubted.contains(&key)) {
+            let mut row = vec![Value::Absent; table.columns.len()];
+            table.key.iter().zip(&key).for_each(|(&place, text)| row[place] = Value::Text(text.as_bytes()));
+            sink.copied(table, Op::Delete, Some(&row))?;
+        }
+        done.insert(key);
+    }
+    sink.states().edit(&table.name, |state| {
+        state.again.retain(|key| !done.contains(key));
+        state.doubted.retain(|key| !done.contains(key));
+    });
+    Ok(())
+}

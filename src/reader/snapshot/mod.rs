@@ -1,0 +1,189 @@
+//! Copies tables beside the stream. This file decides which are read when.
+//!
+//! What is to be copied is in the tables' states, so a job can be dropped at any moment: the next one starts from the
+//! last chunk that was published.
+
+mod job;
+mod patch;
+mod whole;
+mod worker;
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use job::{Job, Pass, Step};
+pub use patch::Seen;
+pub use whole::Start;
+pub use worker::Context;
+
+use super::Sink;
+use super::postgres::slot::Export;
+use crate::config::SnapshotMethod;
+use crate::error::Result;
+use crate::model::{Change, Lsn, Table, TableName, TableState};
+use crate::stats::Stats;
+
+/// Small tables are read long before the stream lets them out, so many more jobs wait than read.
+const MOST_JOBS: usize = 64;
+const POSTPONE: Duration = Duration::from_millis(250);
+/// The stream calls `step` after each transaction, which is far more often than a chunk can come.
+const LOOK_EVERY: Duration = Duration::from_millis(1);
+
+pub struct Copier<'a> {
+    context: Arc<Context>,
+    stats: &'a Stats,
+    jobs: BTreeMap<TableName, Vec<Job>>,
+    /// What the jobs' noted changes take together.
+    noted: usize,
+    postponed: HashMap<TableName, Instant>,
+    /// Tables whose key the log does not carry.
+    keyless: HashSet<TableName>,
+    looked: Instant,
+    flowing: bool,
+    /// When a step last got somewhere.
+    published: Option<Instant>,
+}
+
+impl<'a> Copier<'a> {
+    pub fn new(context: Context, stats: &'a Stats) -> Self {
+        Self {
+            context: Arc::new(context),
+            stats,
+            jobs: BTreeMap::new(),
+            noted: 0,
+            postponed: HashMap::new(),
+            keyless: HashSet::new(),
+            looked: Instant::now(),
+            flowing: false,
+            published: None,
+        }
+    }
+
+    /// The tables that wait to be copied under an exported snapshot.
+    pub fn due_whole(&mut self, sink: &mut impl Sink) -> Vec<TableName> {
+        self.postponed.retain(|_, since| since.elapsed() < POSTPONE);
+        let due = sink.states().due().filter(|(table, state)| self.is_whole(table, state));
+        due.map(|(table, _)| table).filter(|table| !self.postponed.contains_key(table)).cloned().collect()
+    }
+
+    fn is_whole(&self, table: &TableName, state: &TableState) -> bool {
+        let consistent = self.context.settings.method == SnapshotMethod::Consistent;
+        let keyless = || state.key.is_empty() || self.keyless.contains(table);
+        state.copy.as_ref().is_some_and(|copy| (consistent && copy.filter.is_none()) || keyless())
+    }
+
+    /// The stream must stand at the export's point.
+    pub fn copy_whole(
+        &mut self,
+        export: &Export,
+        tables: &[TableName],
+        start: Start,
+        sink: &mut impl Sink,
+    ) -> Result<()> {
+        for table in tables {
+            self.jobs.remove(table);
+        }
+        whole::copy(&self.context, export, tables, start, self.stats, sink)?;
+        // Those that are still due could not be read.
+        self.postpone(tables);
+        Ok(())
+    }
+
+    pub fn postpone(&mut self, tables: &[TableName]) {
+        self.postponed.extend(tables.iter().map(|table| (table.clone(), Instant::now())));
+    }
+
+    /// Notes a change that the stream has carried.
+    #[inline]
+    pub fn observe(&mut self, table: &Arc<Table>, change: &Change<'_>) {
+        let Some(jobs) = self.jobs.get_mut(&table.name) else { return };
+        for job in jobs {
+            let before = job.recent.bytes();
+            job.recent.note(table, change);
+            self.noted += job.recent.bytes() - before;
+        }
+        if self.noted > self.context.memory {
+            let bytes = |jobs: &[Job]| jobs.iter().map(|job| job.recent.bytes()).sum::<usize>();
+            let fullest = self.jobs.iter().max_by_key(|(_, jobs)| bytes(jobs)).map(|(table, _)| table.clone());
+            self.jobs.retain(|table, _| Some(table) != fullest.as_ref());
+            self.count_noted();
+        }
+    }
+
+    fn count_noted(&mut self) {
+        self.noted = self.jobs.values().flatten().map(|job| job.recent.bytes()).sum();
+    }
+
+    /// To be called between transactions, with the stream at `lsn`.
+    pub fn step(&mut self, lsn: Lsn, sink: &mut impl Sink) -> Result<()> {
+        if !self.flowing && self.looked.elapsed() < LOOK_EVERY {
+            return Ok(());
+        }
+        self.flowing = false;
+        for (table, jobs) in std::mem::take(&mut self.jobs) {
+            for mut job in jobs {
+                let step = job.step(&table, lsn, self.stats, sink)?;
+                self.flowing |= matches!(step, Step::Published | Step::Over);
+                match step {
+                    Step::Waiting | Step::Published => self.jobs.entry(table.clone()).or_default().push(job),
+                    Step::Over => {}
+                    Step::NotNow => self.postpone(std::slice::from_ref(&table)),
+                    Step::Keyless => {
+                        self.keyless.insert(table.clone());
+                        sink.states().edit(&table, |state| {
+                            state.doubted.clear();
+                            state.copy_whole();
+                        });
+                    }
+                }
+            }
+        }
+        self.count_noted();
+        self.start_jobs(sink);
+        self.context.close_idle();
+        self.looked = Instant::now();
+        self.published = self.flowing.then_some(self.looked).or(self.published);
+        Ok(())
+    }
+
+    /// Rows that are read again have threads of their own, so that they never wait for a long copy.
+    fn start_jobs(&mut self, sink: &mut impl Sink) {
+        self.postponed.retain(|_, since| since.elapsed() < POSTPONE);
+        for pass in [Pass::Keys, Pass::Copy] {
+            let running = || self.jobs.values().flatten().filter(move |job| job.pass == pass);
+            let threads =
+                self.context.settings.threads.saturating_sub(running().filter(|job| job.worker.is_reading()).count());
+            let room = threads.min(MOST_JOBS.saturating_sub(running().count()));
+            let wanted = |(table, state): &(&TableName, &TableState)| {
+                let due = if pass == Pass::Keys { !state.again.is_empty() } else { state.copy.is_some() };
+                let has_job = || self.jobs.get(table).is_some_and(|jobs| jobs.iter().any(|job| job.pass == pass));
+                due && !self.is_whole(table, state) && !has_job() && !self.postponed.contains_key(table)
+            };
+            let chosen: Vec<_> = sink.states().due().filter(wanted).take(room).collect();
+            for (table, state) in chosen {
+                self.jobs.entry(table.clone()).or_default().push(Job::start(&self.context, table, state, pass));
+            }
+        }
+    }
+
+    /// The nearest place in the log that a chunk waits for.
+    pub fn awaited(&self) -> Option<Lsn> {
+        self.jobs.values().flatten().filter_map(Job::awaited).min()
+    }
+
+    pub fn is_busy(&self) -> bool {
+        !self.jobs.is_empty()
+    }
+
+    /// Whether more rows are about to come, so that a Kafka transaction may as well wait for them.
+    pub fn is_copying(&self) -> bool {
+        self.published.is_some_and(|at| at.elapsed() < POSTPONE)
+            && self.jobs.values().flatten().any(|job| job.pass == Pass::Copy)
+    }
+
+    /// Whether the last step got somewhere, so that the next may too.
+    pub fn is_flowing(&self) -> bool {
+        self.flowing
+    }
+}

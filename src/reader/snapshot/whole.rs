@@ -1,0 +1,188 @@
+//! Copies whole tables under one exported snapshot, in parallel, while the stream waits at the snapshot's point.
+//!
+//! Invariant: such a copy cannot be resumed, so a table counts as having a gap from its first row to its last. The copy
+//! that follows an interrupted one therefore starts with a truncate.
+
+use std::ops::Range;
+use std::thread;
+
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
+
+use super::Context;
+use crate::cancel::{Cancel, TICK};
+use crate::crash::crash_point;
+use crate::error::{Error, Result};
+use crate::model::{Op, TableName};
+use crate::reader::postgres::catalog::{Catalog, Described};
+use crate::reader::postgres::rows::Rows;
+use crate::reader::postgres::slot::Export;
+use crate::reader::{Order, Sink};
+use crate::stats::Stats;
+
+const PIECE_BYTES: usize = 256 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    /// No change has been streamed yet.
+    First,
+    Later,
+}
+
+/// Names its table by its place among those copied.
+enum Piece {
+    Rows(usize, Rows),
+    /// Whether the range could be read.
+    End(usize, Result<bool>),
+}
+
+#[derive(Default)]
+struct Progress {
+    ranges_left: usize,
+    rows: u64,
+    /// The table's `round` when its first row was published.
+    round: Option<u32>,
+    failed: bool,
+}
+
+pub fn copy(
+    context: &Context,
+    export: &Export,
+    tables: &[TableName],
+    start: Start,
+    stats: &Stats,
+    sink: &mut impl Sink,
+) -> Result<()> {
+    let due =
+        |table: &&TableName| sink.states().get(table).is_some_and(|state| state.is_published() && state.copy.is_some());
+    let tables: Vec<_> = tables.iter().filter(due).collect();
+    if tables.is_empty() {
+        return Ok(());
+    }
+    let mut catalog = context.connect(&context.cancel)?;
+    catalog.join(&export.snapshot)?;
+    let described = catalog.describe(&tables)?;
+    let ((queue, tasks), mut progress) = (crossbeam_channel::unbounded(), Vec::new());
+    for (place, table) in described.iter().enumerate() {
+        let ranges = catalog.ranges(table)?;
+        progress.push(Progress { ranges_left: ranges.len(), ..Progress::default() });
+        ranges.into_iter().for_each(|range| drop(queue.send((place, range))));
+    }
+    drop((queue, catalog));
+
+    let (threads, ended) = (context.settings.threads.min(tasks.len()), Cancel::default());
+    let (out, pieces) = crossbeam_channel::bounded(threads);
+    thread::scope(|scope| {
+        for _ in 0..threads {
+            let reader =
+                Reader { context, snapshot: &export.snapshot, described: &described, out: out.clone(), ended: &ended };
+            let tasks = &tasks;
+            scope.spawn(move || reader.run(tasks));
+        }
+        drop(out);
+        let outcome = Publisher { described: &described, progress, start, stats, sink }.run(pieces, &context.cancel);
+        ended.cancel();
+        outcome
+    })
+}
+
+struct Reader<'a> {
+    context: &'a Context,
+    snapshot: &'a str,
+    described: &'a [Described],
+    out: Sender<Piece>,
+    ended: &'a Cancel,
+}
+
+impl Reader<'_> {
+    fn run(&self, tasks: &Receiver<(usize, Range<u64>)>) {
+        let mut kept = None;
+        for (place, pages) in tasks {
+            if self.out.send(Piece::End(place, self.read(&mut kept, place, &pages))).is_err() {
+                return;
+            }
+        }
+    }
+
+    /// Each range has a transaction of its own, so that the locks of thousands of tables do not add up.
+    fn read(&self, kept: &mut Option<Catalog>, place: usize, pages: &Range<u64>) -> Result<bool> {
+        let mut catalog = kept.take().map_or_else(|| self.context.connect(self.ended), Ok)?;
+        catalog.join(self.snapshot)?;
+        let most_rows = self.context.most_rows();
+        let full = |rows: &Rows| rows.size() >= PIECE_BYTES || rows.count() >= most_rows;
+        let whole = catalog.read_range(&self.described[place], pages, full, |rows| {
+            let count = rows.count();
+            self.out.send(Piece::Rows(place, rows)).map_err(|_| Error::cancelled())?;
+            self.context.pay(count, self.ended)
+        })?;
+        catalog.leave()?;
+        *kept = Some(catalog);
+        Ok(whole)
+    }
+}
+
+struct Publisher<'a, S> {
+    described: &'a [Described],
+    progress: Vec<Progress>,
+    start: Start,
+    stats: &'a Stats,
+    sink: &'a mut S,
+}
+
+impl<S: Sink> Publisher<'_, S> {
+    fn run(mut self, pieces: Receiver<Piece>, cancel: &Cancel) -> Result<()> {
+        while self.sink.attend()? != Order::Stop {
+            cancel.check()?;
+            match pieces.recv_timeout(TICK) {
+                Ok(Piece::Rows(place, rows)) => self.rows(place, &rows)?,
+                Ok(Piece::End(place, whole)) => self.end(place, whole)?,
+                Err(RecvTimeoutError::Timeout) => self.sink.pause(true)?,
+                Err(RecvTimeoutError::Disconnected) => break,
+            }
+        }
+        Ok(())
+    }
+
+    fn rows(&mut self, place: usize, rows: &Rows) -> Result<()> {
+        let (Described { table, estimated_rows, .. }, progress) = (&self.described[place], &mut self.progress[place]);
+        if progress.failed {
+            return Ok(());
+        }
+        if progress.round.is_none() {
+            self.sink.admit(table)?;
+            let (wipe, round) = self.sink.states().edit(&table.name, |state| {
+                (std::mem::replace(&mut state.gap, true) || state.copied || self.start == Start::Later, state.round)
+            });
+            progress.round = Some(round);
+            if wipe {
+                self.sink.copied(table, Op::Truncate, None)?;
+            }
+        }
+        rows.each(|row| self.sink.copied(table, Op::Snapshot, Some(row)))?;
+        progress.rows += rows.count() as u64;
+        self.stats.copy_progress(&table.name, progress.rows, *estimated_rows, false);
+        self.sink.settle()?;
+        crash_point("chunk-published");
+        Ok(())
+    }
+
+    fn end(&mut self, place: usize, whole: Result<bool>) -> Result<()> {
+        let (name, progress) = (&self.described[place].table.name, &mut self.progress[place]);
+        progress.ranges_left -= 1;
+        progress.failed |= whole != Ok(true);
+        if let Err(error) = whole {
+            return self.sink.table_failed(name, error.context(format_args!("reading table {name}")));
+        }
+        if progress.ranges_left > 0 || progress.failed {
+            return Ok(());
+        }
+        self.sink.states().edit(name, |state| {
+            if state.is_published() && Some(state.round) == progress.round {
+                state.gap = false;
+                state.again.clone_from(&state.doubted);
+                state.finish_copy();
+                self.stats.copy_progress(name, progress.rows, None, true);
+            }
+        });
+        self.sink.settle()
+    }
+}

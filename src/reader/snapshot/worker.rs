@@ -1,0 +1,206 @@
+//! The threads that read chunks, and what they share: connections, a byte budget and the rate limit.
+
+use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, Sender};
+
+use crate::budget::{Budget, Share};
+use crate::cancel::{Cancel, locked};
+use crate::config::{self, Settings};
+use crate::error::{Error, Result};
+use crate::model::{Copy, RowKey, Table, TableName};
+use crate::reader::postgres::catalog::Catalog;
+use crate::reader::postgres::chunks::{Chunk, Read, Want};
+use crate::reader::postgres::server::Server;
+
+/// The first chunk is small, since nothing is known of the rows' width yet.
+const FIRST_ROWS: usize = 1000;
+const KEYS_A_CHUNK: usize = 256;
+/// A connection that nothing has needed for this long is closed.
+const KEEP_IDLE: Duration = Duration::from_secs(5);
+
+pub struct Context {
+    server: Server,
+    publication: String,
+    pub(super) settings: config::Snapshot,
+    /// Chunks may take this much, and the changes that patch them as much again.
+    pub(super) memory: usize,
+    budget: Arc<Budget>,
+    idle: Mutex<Vec<(Catalog, Instant)>>,
+    /// When the rate limit allows the next read.
+    next_read: Mutex<Instant>,
+    /// The whole run's.
+    pub(super) cancel: Cancel,
+}
+
+pub enum Task {
+    /// Finds the table, for the truncate that comes before its copy.
+    Describe,
+    Rows(Copy),
+    Keys(Vec<RowKey>),
+}
+
+pub enum Delivery {
+    Described(Arc<Table>),
+    Chunk { chunk: Box<Chunk>, keys: Vec<RowKey>, last: bool, _share: Share },
+    NotNow,
+    Keyless,
+    Failed(Error),
+}
+
+/// Stops its thread when it is dropped.
+pub struct Worker {
+    pub deliveries: Receiver<Delivery>,
+    thread: JoinHandle<()>,
+    cancel: Cancel,
+}
+
+impl Context {
+    pub fn new(server: &Server, settings: &Settings, cancel: &Cancel) -> Self {
+        let memory = settings.memory_limit / 4;
+        Self {
+            server: server.clone(),
+            publication: settings.reader.publication.clone(),
+            settings: settings.snapshot.clone(),
+            memory,
+            budget: Budget::new(memory),
+            idle: Mutex::default(),
+            next_read: Mutex::new(Instant::now()),
+            cancel: cancel.clone(),
+        }
+    }
+
+    pub(super) fn connect(&self, cancel: &Cancel) -> Result<Catalog> {
+        self.server.copy_connection(&self.publication, cancel)
+    }
+
+    fn borrow(&self) -> Result<Catalog> {
+        self.close_idle();
+        let idle = locked(&self.idle).pop();
+        idle.map_or_else(|| self.connect(&self.cancel), |(catalog, _)| Ok(catalog))
+    }
+
+    pub(super) fn close_idle(&self) {
+        locked(&self.idle).retain(|(_, since)| since.elapsed() < KEEP_IDLE);
+    }
+
+    /// Under a rate limit, a read is a quarter of a second's worth.
+    pub(super) fn most_rows(&self) -> usize {
+        let by_rate = self.settings.max_rows_per_second.map_or(u64::MAX, |rate| rate.div_ceil(4));
+        self.settings.chunk_rows.min(by_rate.try_into().unwrap_or(usize::MAX))
+    }
+
+    /// Waits until the rate limit has made up for `rows`.
+    pub(super) fn pay(&self, rows: usize, cancel: &Cancel) -> Result<()> {
+        let Some(rate) = self.settings.max_rows_per_second else { return Ok(()) };
+        let (mut next, now) = (locked(&self.next_read), Instant::now());
+        *next = now.max(*next + Duration::from_secs_f64(rows as f64 / rate as f64));
+        let wait = *next - now;
+        drop(next);
+        cancel.sleep(wait)
+    }
+}
+
+impl Worker {
+    /// The table's streamed changes must be noted from before this call.
+    pub fn start(context: &Arc<Context>, table: &TableName, task: Task) -> Self {
+        let ((out, deliveries), cancel) = (crossbeam_channel::unbounded(), Cancel::default());
+        let reading = Reading { context: context.clone(), table: table.clone(), out, cancel: cancel.clone() };
+        let thread = std::thread::spawn(move || {
+            if let Err(error) = reading.run(task) {
+                let _ = reading.out.send(Delivery::Failed(error));
+            }
+        });
+        Self { deliveries, thread, cancel }
+    }
+
+    pub fn is_reading(&self) -> bool {
+        !self.thread.is_finished()
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        self.cancel.cancel();
+    }
+}
+
+struct Reading {
+    context: Arc<Context>,
+    table: TableName,
+    out: Sender<Delivery>,
+    cancel: Cancel,
+}
+
+impl Reading {
+    fn run(&self, task: Task) -> Result<()> {
+        let mut catalog = self.context.borrow()?;
+        match task {
+            Task::Describe => {
+                let described = catalog.describe(&[&self.table])?.pop();
+                self.deliver(described.map_or(Delivery::NotNow, |described| Delivery::Described(described.table)))?;
+            }
+            Task::Rows(copy) => self.rows(&mut catalog, copy)?,
+            Task::Keys(keys) => self.keys(&mut catalog, &keys)?,
+        }
+        locked(&self.context.idle).push((catalog, Instant::now()));
+        Ok(())
+    }
+
+    fn rows(&self, catalog: &mut Catalog, Copy { filter, mut after, .. }: Copy) -> Result<()> {
+        catalog.await_writers(&self.table, &self.cancel)?;
+        let most = self.context.most_rows();
+        let mut limit = FIRST_ROWS.min(most);
+        loop {
+            let want = Want::After { bookmark: after.as_ref(), filter: filter.as_deref(), limit };
+            let Some((chunk, _share)) = self.read(catalog, &want)? else { return Ok(()) };
+            let (rows, bytes) = (chunk.rows.count(), chunk.rows.size());
+            let last = rows < limit && !chunk.cut_short;
+            after.clone_from(&chunk.bookmark);
+            self.deliver(Delivery::Chunk { chunk, keys: Vec::new(), last, _share })?;
+            self.context.pay(rows, &self.cancel)?;
+            if last {
+                return Ok(());
+            }
+            // Well short of the byte limit, since reaching that costs the connection.
+            limit = (self.chunk_bytes() * 3 / 4 / (bytes / rows).max(1)).clamp(1, most);
+        }
+    }
+
+    fn keys(&self, catalog: &mut Catalog, keys: &[RowKey]) -> Result<()> {
+        catalog.await_writers(&self.table, &self.cancel)?;
+        let mut groups = keys.chunks(KEYS_A_CHUNK).peekable();
+        while let Some(keys) = groups.next() {
+            let Some((chunk, _share)) = self.read(catalog, &Want::Keys(keys))? else { break };
+            self.deliver(Delivery::Chunk { chunk, keys: keys.into(), last: groups.peek().is_none(), _share })?;
+        }
+        Ok(())
+    }
+
+    fn chunk_bytes(&self) -> usize {
+        self.context.memory / 8
+    }
+
+    /// None if the table cannot be read so, which has then been delivered.
+    fn read(&self, catalog: &mut Catalog, want: &Want<'_>) -> Result<Option<(Box<Chunk>, Share)>> {
+        self.cancel.check()?;
+        let mut share = self.context.budget.take(self.chunk_bytes(), &self.cancel)?;
+        match catalog.read_chunk(&self.table, want, self.chunk_bytes())? {
+            Read::Chunk(chunk) => {
+                share.resize(chunk.rows.size());
+                if chunk.cut_short {
+                    *catalog = self.context.borrow()?;
+                }
+                Ok(Some((chunk, share)))
+            }
+            Read::NotNow => self.deliver(Delivery::NotNow).map(|()| None),
+            Read::Keyless => self.deliver(Delivery::Keyless).map(|()| None),
+        }
+    }
+
+    fn deliver(&self, delivery: Delivery) -> Result<()> {
+        self.out.send(delivery).map_err(|_| Error::cancelled())
+    }
+}
