@@ -86,7 +86,7 @@ impl Store {
             {
                 saved.advance(next);
             }
-            Ok(saved)
+            Ok::<_, Error>(saved)
         });
         let saved = in_topic.into_iter().chain(in_file.transpose()?).max_by_key(|saved| saved.checkpoint.rank());
         if store == config::Store::File && saved.is_some() {

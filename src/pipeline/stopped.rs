@@ -75,8 +75,8 @@ impl Stopped {
     }
 
     fn edit<T>(mut self, edit: impl FnOnce(&mut Checkpoint, &mut TableStates) -> Result<T>) -> Result<T> {
-        let Self { settings, stats, cancel, .. } = &self;
-        let mut session = Session::open(&mut self.hold, settings, stats, cancel)?;
+        let Self { hold, settings, stats, cancel } = &mut self;
+        let mut session = Session::open(hold, settings, stats, cancel)?;
         let cluster = Cluster::new(settings, cancel.clone())?;
         let missing = || Error::stop(format!("publisher {} has no checkpoint", settings.name), "start it once first");
         resume::require_source(
@@ -98,14 +98,14 @@ impl Stopped {
 
     /// Sets a new restart point, once `agree` has been told what may be lost or repeated.
     pub fn reset(mut self, origin: Origin, agree: impl FnOnce(&str) -> Result<()>) -> Result<Cursor> {
-        let Self { settings, stats, cancel, .. } = &self;
+        let Self { hold, settings, stats, cancel } = &mut self;
         if settings.reader.mode == Mode::Snapshot {
             return Err(Error::settings(
                 "reader.mode = \"snapshot\" has no restart point",
                 "`cdcPublisher teardown` starts anew",
             ));
         }
-        let mut session = Session::open(&mut self.hold, settings, stats, cancel)?;
+        let mut session = Session::open(hold, settings, stats, cancel)?;
         let (cluster, source) = (Cluster::new(settings, cancel.clone())?, session.source());
         let producer = Producer::start(settings, &cluster, &Arc::default())?;
         session.claim()?;
