@@ -80,7 +80,8 @@ def test_logs_in_by(auth, make_db, make_publisher):
 
 
 def test_logs_in_by_scram_with_a_password_that_needs_escaping(db, publisher, case):
-    db.sql(f"{PARCELS}; set password_encryption = 'scram-sha-256'; alter role {db.name} password 'p@ss/wö:rd %'")
+    db.sql(PARCELS)
+    db.admin(f"set password_encryption = 'scram-sha-256'; alter role {db.name} password 'p@ss/wö:rd %'")
     db.password = "p%40ss%2Fw%C3%B6%3Ard%20%25"
     publisher.configure({"reader.url": db.url})
     case(ONE_PARCEL)
@@ -97,7 +98,7 @@ def test_logs_in_by_scram_with_a_password_that_needs_escaping(db, publisher, cas
 def test_connects_through_a_unix_socket(form, db, postgres, publisher):
     db.sql(PARCELS)
     publisher.configure({"reader.url": form.format(db=db, server=postgres)}).start()
-    assert db.sql("select client_port from pg_stat_replication where pid = %s", publisher.walsender()) == [(-1,)]
+    assert db.admin("select client_port from pg_stat_replication where pid = %s", publisher.walsender()) == [(-1,)]
     db.sql("insert into parcels values (7)")
     assert [message.key for message in publisher.wait_for_messages(1)] == [{"id": 7}]
 

@@ -200,7 +200,7 @@ class Publisher:
 
     def walsender(self) -> int | None:
         """The process id of the server's backend that streams from the slot, if one does."""
-        rows = self.database.sql(
+        rows = self.database.admin(
             "select pid from pg_replication_slots join pg_stat_replication on pid = active_pid"
             " where slot_name = %s and state in ('catchup', 'streaming')",
             self.slot,

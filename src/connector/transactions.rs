@@ -205,7 +205,10 @@ impl Connector {
         self.stats.checkpointed(cursor.lsn, cursor.last);
         self.stats.waiting_since(None);
         self.waiting = false;
-        self.waiters.drain(..).for_each(|waiter| drop(waiter.send(())));
+        for waiter in self.waiters.drain(..) {
+            // The asker may have gone.
+            let _ = waiter.send(());
+        }
         self.pace.committed(Instant::now());
         Ok(())
     }

@@ -23,6 +23,7 @@ pub struct Bound {
 
 impl Bound {
     pub fn new(table: &Table, settings: &Settings, bindings: &mut dyn Bindings) -> Result<Self> {
+        settings.check_table(&table.name)?;
         let transform = Transform::new(table, &settings.table(&table.name), settings)?;
         let plan = Plan::new(transform.table(), settings, bindings)?;
         Ok(Self { transform, plan, placed: Cell::new(false) })
