@@ -9,7 +9,9 @@ from pathlib import Path
 import pytest
 
 from testbed import KafkaCluster, PostgresServer, Publisher, check_case, shared, tools
+from testbed.kafka_proxy import KafkaProxy
 from testbed.process import scratch
+from testbed.proxy import Proxy
 
 PUBLISHERS = pytest.StashKey[list[Publisher]]()
 
@@ -104,6 +106,22 @@ def publisher(make_publisher, db):
 def case(publisher):
     """Checks a case of `sql>` and `want>` lines with `publisher`."""
     return functools.partial(check_case, publisher)
+
+
+@pytest.fixture
+def to_kafka(publisher, kafka, cleanup):
+    """A proxy through which `publisher` reaches the shared Kafka."""
+    proxy = cleanup.enter_context(KafkaProxy(kafka))
+    publisher.configure({"connector.brokers": proxy.brokers})
+    return proxy
+
+
+@pytest.fixture
+def to_database(publisher, db, cleanup):
+    """A proxy through which `publisher` reaches `db`."""
+    proxy = cleanup.enter_context(Proxy(db.server.port))
+    publisher.configure({"reader.url": proxy.reroute(db.url)})
+    return proxy
 
 
 @pytest.fixture

@@ -163,6 +163,18 @@ class KafkaCluster(Kafka):
         for node in self.nodes:
             node.thaw()
 
+    def leader(self, topic: str, partition: int = 0) -> Node:
+        return self.nodes[self.admin.list_topics(topic, DEADLINE).topics[topic].partitions[partition].leader]
+
+    def wait_in_sync(self) -> None:
+        """Waits until every replica has caught up, so that any one broker can be spared."""
+
+        def in_sync() -> bool:
+            topics = self.admin.list_topics(timeout=DEADLINE).topics.values()
+            return all(len(part.isrs) == len(part.replicas) for topic in topics for part in topic.partitions.values())
+
+        wait_until(in_sync, "the replicas to catch up", 2 * DEADLINE)
+
     def close(self) -> None:
         self.kill()
         if self._zookeeper:

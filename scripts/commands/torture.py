@@ -1,0 +1,101 @@
+"""Injects faults at random while a seeded workload runs, and then compares the topics with a ledger that the database
+has kept. The seed decides the statements and the faults; the timing between them is the machine's."""
+
+import argparse
+import os
+import random
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+
+from faults import sabotage
+from faults.kinds import KINDS
+from faults.postgres import open_postgres
+from faults.rig import Plan
+from faults.run import Outcome, deal, torture
+from faults.source import OpenSource
+from testbed import KafkaCluster, tools
+from testbed.process import run_script
+
+SOURCES: dict[str, OpenSource] = {"postgres": open_postgres}
+
+RUNS = {
+    "kafka": Plan("kafka"),
+    "file": Plan("file"),
+    "kafka-chunks": Plan("kafka", snapshot="chunks"),
+    "file-chunks": Plan("file", snapshot="chunks"),
+    "consistent": Plan("kafka", snapshot="consistent"),
+    "at-least-once": Plan("kafka", delivery="at-least-once"),
+    "kafka-cluster": Plan("kafka", brokers=3),
+    "file-cluster": Plan("file", brokers=3),
+}
+
+
+def _options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="scripts/torture", description=__doc__, epilog=f"Kinds: {', '.join(KINDS)}.")
+    parser.add_argument("--faults", type=int, default=80, help="how many, shared among the runs (default: 80)")
+    parser.add_argument("--seed", type=int, default=random.randrange(1 << 31))
+    parser.add_argument("--run", nargs="+", choices=RUNS, default=list(RUNS), help="only these runs")
+    parser.add_argument("--only", nargs="+", choices=KINDS, default=[], metavar="KIND", help="only these faults")
+    parser.add_argument("--kafka", default=tools.KAFKA_VERSION, metavar="VERSION", help="such as 2.8.2")
+    parser.add_argument("--source", choices=SOURCES, default="postgres")
+    parser.add_argument("--source-version", type=int, metavar="MAJOR", help="such as 18")
+    parser.add_argument(
+        "--break",
+        dest="broken",
+        choices=sabotage.BREAKAGES,
+        help="test a copy of the product that has this defect, and succeed only if the checker catches it",
+    )
+    options = parser.parse_args()
+    if breakage := sabotage.BREAKAGES.get(options.broken):
+        options.run, options.only, options.faults = [breakage.run], breakage.faults, min(options.faults, 8)
+    return options
+
+
+def _summarise(outcomes: dict[str, Outcome]) -> None:
+    recoveries = defaultdict(list)
+    for outcome in outcomes.values():
+        for name, seconds in outcome.recoveries:
+            recoveries[name].append(seconds or 0)
+    print(f"\n{'fault':<32} times  longest wait for the next message")
+    for name, times in sorted(recoveries.items()):
+        print(f"{name:<32} {len(times):5}  {max(times):4.1f} s")
+    print(f"{'all':<32} {sum(map(len, recoveries.values())):5}\n")
+    for run, outcome in outcomes.items():
+        print(f"{run}, {len(outcome.recoveries)} faults: {'ok' if outcome.verdict.is_exact else 'FAILED'}")
+        print(f"  {outcome.verdict}")
+
+
+def main() -> int:
+    options = _options()
+    env = {}
+    if options.broken:
+        os.environ["TESTBED_BINARY"] = str(sabotage.build())
+        env = {sabotage.VARIABLE: options.broken}
+    tools.build()
+    logs = Path(tempfile.mkdtemp(prefix="cdc-torture-"))
+    print(f"Seed {options.seed}. The publishers' logs are kept in {logs}", flush=True)
+    outcomes = {}
+    for size in sorted({RUNS[run].brokers for run in options.run}):
+        with KafkaCluster(size=size, version=options.kafka) as kafka:
+            for number, run in enumerate(options.run):
+                plan, seed = RUNS[run], options.seed + number
+                faults = deal(plan, len(range(number, options.faults, len(options.run))), seed, options.only)
+                if plan.brokers != size or not faults:
+                    continue
+                print(f"{run}:", flush=True)
+                with SOURCES[options.source](options.source_version) as source:
+                    outcomes[run] = torture(source, kafka, plan, faults, seed, env=env, log=logs / f"{run}.log")
+                print(outcomes[run].verdict, flush=True)
+    if not outcomes:
+        raise tools.BedError("none of these faults suits any of these runs\n  fix: change --only, --run or --faults")
+    _summarise(outcomes)
+    if options.broken:
+        caught = any(sabotage.BREAKAGES[options.broken].shows_in(outcome.verdict) for outcome in outcomes.values())
+        print(f"The defect was {'caught' if caught else 'NOT caught'}.")
+        return 0 if caught else 1
+    return 0 if all(outcome.verdict.is_exact for outcome in outcomes.values()) else 1
+
+
+if __name__ == "__main__":
+    run_script(main)

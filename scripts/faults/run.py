@@ -1,0 +1,75 @@
+"""One torture run, from empty tables to the verdict."""
+
+import random
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from faults import check
+from faults.kinds import KINDS
+from faults.rig import PATIENCE, Plan, Rig
+from faults.source import TABLES, Source
+from faults.workload import Workload
+from testbed import Kafka
+
+OVERLAP = 0.15
+"""The share of faults that the next one follows without waiting for the publisher to recover."""
+
+
+@dataclass
+class Outcome:
+    verdict: check.Verdict
+    recoveries: list[tuple[str, float | None]]
+    """Each fault, with the seconds from its end to the next committed message, if that was waited for."""
+
+
+def deal(plan: Plan, count: int, seed: int, only: Collection[str] = ()) -> list[str]:
+    """Draws from shuffled decks, so that a long run has every kind in its proportion."""
+    chance = random.Random(seed)
+    kinds = {name: kind for name, kind in KINDS.items() if kind.suits(plan) and (name in only or not only)}
+    deck = [name for name, kind in kinds.items() for _ in range(kind.weight)]
+    dealt: list[str] = []
+    while deck and len(dealt) < count:
+        dealt += chance.sample(deck, len(deck))
+    return dealt[:count]
+
+
+def torture(
+    source: Source,
+    kafka: Kafka,
+    plan: Plan,
+    faults: Sequence[str],
+    seed: int,
+    *,
+    env: Mapping[str, str] | None = None,
+    report: Callable[[str], None] = lambda line: print(line, flush=True),
+    log: Path | None = None,
+) -> Outcome:
+    """Fails if the publisher ends, or does not recover. Its log is kept at `log`."""
+    with ExitStack() as stack:
+        rig = Rig(stack, source, kafka, plan, seed, env or {})
+        stack.callback(lambda: log and log.write_text(f"{rig.publisher.log}\nThe other instance:\n{rig.spare.log}"))
+        recoveries: list[tuple[str, float | None]] = []
+        with Workload(source, seed):
+            rig.start()
+            rig.await_publishing()
+            began_by = source.commits()
+            for number, name in enumerate(faults, 1):
+                report(f"{time.strftime('%H:%M:%S', time.gmtime())} {number:4} {name}")
+                KINDS[name].inject(rig)
+                ended, seconds = time.monotonic(), None
+                if rig.chance.random() > OVERLAP or number == len(faults):
+                    rig.await_publishing()
+                    seconds = time.monotonic() - ended
+                recoveries.append((name, seconds))
+                rig.pause(0.3, 0.05)
+        rig.publisher.stop()
+        rig.publisher.catch_up("--set", "snapshot.max_rows_per_second=1000000", timeout=PATIENCE)
+        seen = list(check.read(rig.publisher.scan()))
+        if plan.delivery == "at-least-once":
+            seen = list(check.without_repeats(seen))
+        tables = {table: source.rows(table) for table in TABLES}
+        verdict = check.check(list(source.ledger()), tables, seen, began_by=began_by, copied=bool(plan.snapshot))
+        return Outcome(verdict, recoveries)

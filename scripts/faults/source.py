@@ -1,0 +1,95 @@
+"""What a torture run needs of a database. All that differs between database systems is behind these two types.
+
+Every table has the columns `id`, `stamp`, `amount` and `body`, and triggers that write each row's changes to a ledger,
+which is not published. A transaction's last act is to raise a counter, whose lock it holds until it has committed. So
+the ledger has exactly the committed changes, and knows their order without a look at the log.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import NamedTuple, Protocol
+
+from testbed import Kafka, Publisher
+from testbed.publisher import Settings
+
+KEYED = ("accounts", "parcels", "documents", "archive")
+KEYLESS = "events"
+QUIET = "archive"
+"""Is filled before the run, and never written again."""
+TABLES = (*KEYED, KEYLESS)
+
+Values = tuple[int, int, int, str | None]
+
+
+class Row(NamedTuple):
+    """A row's values, with the MD5 of `body`. No two states of a key have the same `stamp`."""
+
+    stamp: int
+    amount: int
+    digest: str | None
+
+
+class Entry(NamedTuple):
+    """A line of the ledger. A change of key is a delete and an insert."""
+
+    commit: int
+    table: str
+    op: str
+    id: int
+    row: Row | None
+
+
+class Session(Protocol):
+    def execute(self, statement: str, *parameters: object) -> None:
+        """`%s` takes a parameter."""
+
+    def load(self, table: str, rows: Iterable[Values]) -> None:
+        """Inserts in bulk, in the way that packs most rows into one log record."""
+
+    def commit(self) -> None:
+        """Raises the counter, and commits."""
+
+    def close(self) -> None: ...
+
+
+class Server(Protocol):
+    port: int
+
+    def start(self) -> object: ...
+    def stop(self) -> None: ...
+    def kill(self) -> None: ...
+    def freeze(self) -> None: ...
+    def thaw(self) -> None: ...
+
+
+class Source(Protocol):
+    """A new database on a server of its own, with the empty tables and the ledger."""
+
+    @property
+    def server(self) -> Server: ...
+
+    @property
+    def url(self) -> str: ...
+
+    @property
+    def mishaps(self) -> Sequence[type[Exception]]:
+        """What a session raises for a lost connection, a deadlock or a key that is taken."""
+
+    def session(self) -> Session: ...
+
+    def publisher(self, kafka: Kafka, settings: Settings) -> Publisher: ...
+
+    def end_a_session(self, choose: Callable[[Sequence[int]], int]) -> None:
+        """Has the server end one of the publisher's sessions, as an administrator would."""
+
+    def commits(self) -> int:
+        """The counter."""
+
+    def ledger(self) -> Iterator[Entry]:
+        """In commit order, and within a transaction in the order of the changes."""
+
+    def rows(self, table: str) -> Iterator[tuple[int, Row]]: ...
+
+
+OpenSource = Callable[[int | None], AbstractContextManager[Source]]
+"""Starts a server of the given major version, or of the usual one."""
