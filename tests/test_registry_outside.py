@@ -10,7 +10,8 @@ from confluent_kafka.schema_registry import Schema, SchemaRegistryClient, Schema
 from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 
-from testbed.schema_registry import Certificate, SchemaRegistry
+from testbed.certificates import Certificate
+from testbed.schema_registry import SchemaRegistry
 
 
 @pytest.fixture

@@ -6,12 +6,9 @@ refuses. Apache's `avro` package judges schemas and their compatibility, so it s
 
 import json
 import ssl
-import subprocess
 import threading
 import warnings
-from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 from typing import Any, Self
 from urllib.parse import unquote, urlsplit
 
@@ -19,8 +16,8 @@ import avro.errors
 import avro.schema
 from avro.compatibility import ReaderWriterCompatibilityChecker, SchemaCompatibilityType
 
+from testbed.certificates import Certificate
 from testbed.ports import free_port
-from testbed.process import scratch
 
 MEDIA_TYPES = ("application/vnd.schemaregistry.v1+json", "application/vnd.schemaregistry+json", "application/json")
 LEVELS = {"NONE"} | {level + scope for level in ("BACKWARD", "FORWARD", "FULL") for scope in ("", "_TRANSITIVE")}
@@ -123,23 +120,6 @@ class Subjects:
                 self._schemas.append(text)
             self._versions.setdefault(subject, []).append(self._schemas.index(text) + 1)
         return self._schemas.index(text) + 1
-
-
-@dataclass
-class Certificate:
-    """A self-signed certificate for 127.0.0.1, which is its own authority."""
-
-    file: Path
-    key_file: Path
-
-    @classmethod
-    def make(cls, name: str) -> Self:
-        folder = scratch("certificate")
-        made = cls(folder / "certificate.pem", folder / "key.pem")
-        command = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
-        command += ["-subj", f"/CN={name}", "-addext", "subjectAltName=IP:127.0.0.1"]
-        subprocess.run([*command, "-out", made.file, "-keyout", made.key_file], check=True, capture_output=True)
-        return made
 
 
 class SchemaRegistry:

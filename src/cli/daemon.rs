@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
-use std::net::SocketAddr;
 use std::process::{Child, Command, ExitCode, Stdio};
 
 use serde::{Deserialize, Serialize};
@@ -16,7 +15,7 @@ use crate::error::{Error, Kind, Result};
 pub enum Outcome {
     Started {
         standby: bool,
-        http: Option<SocketAddr>,
+        http: Option<String>,
     },
     /// It was done, or was told to stop, before anyone saw it run.
     Finished,
@@ -44,7 +43,7 @@ pub fn spawn(source: &Source, args: &start::Args) -> Result<ExitCode> {
             let role = if standby { "standing by" } else { "publishing" };
             terminal::print(format_args!("{name} is {role}, as process {}", daemon.id()))?;
             terminal::print(format_args!("  log:  {}", log.display()))?;
-            http.map_or(Ok(()), |address| terminal::print(format_args!("  page: http://{address}/")))?;
+            http.map_or(Ok(()), |url| terminal::print(format_args!("  page: {url}/")))?;
         }
         Some(Outcome::Finished) => {
             terminal::print(format_args!("{name} has run and ended\n  log:  {}", log.display()))?

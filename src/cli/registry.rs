@@ -24,12 +24,8 @@ pub fn run(source: &Source, args: Args) -> Result<ExitCode> {
     let address = args.listen.as_deref().or(settings.http.listen.address());
     let address = address.ok_or_else(|| Error::settings("http.listen is off", "pass --listen 127.0.0.1:8686"))?;
     let cancel = signals::cancel_on_signal()?;
-    let server = web::serve(address, web::registry::routes(&settings)?)?;
-    terminal::remark(format_args!(
-        "serving the schemas of topic {} at http://{}",
-        settings.registry.topic,
-        server.address()
-    ));
+    let server = web::serve(address, &settings.http, web::registry::routes(source, &settings)?)?;
+    terminal::remark(format_args!("serving the schemas of topic {} at {}", settings.registry.topic, server.url()));
     while cancel.sleep(Duration::from_secs(3600)).is_ok() {}
     Ok(ExitCode::SUCCESS)
 }

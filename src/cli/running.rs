@@ -2,7 +2,6 @@
 //!
 //! Invariant: the socket answers for as long as the pipeline runs, whatever the pipeline waits for.
 
-use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -57,7 +56,7 @@ impl Running<'_> {
         let _control = control::Server::start(&settings.state_dir(), self.lock, move |request| desk.answer(request))?;
 
         let done = Cancel::default();
-        let watch = Watch { settings, stats: &stats, done: &done, http: http.as_ref().map(web::Server::address) };
+        let watch = Watch { settings, stats: &stats, done: &done, http: http.as_ref().map(web::Server::url) };
         let published = thread::scope(|scope| {
             let watching = scope.spawn(|| watch.run(progress, caller).inspect_err(|_| handle.stop()));
             let pipeline = scope.spawn(|| pipeline::run(self.source, settings, self.options, &stats, &handle));
@@ -78,12 +77,13 @@ impl Running<'_> {
         let listen = &self.settings.http.listen;
         let Some(address) = listen.address() else { return Ok(None) };
         let routes = web::status::routes(stats.clone(), self.settings.status.clone());
-        match web::serve(address, routes.merge(web::registry::routes(self.settings)?)) {
+        match web::serve(address, &self.settings.http, routes.merge(web::registry::routes(self.source, self.settings)?))
+        {
             Ok(server) => {
-                tracing::info!("the status page is at http://{}/", server.address());
+                tracing::info!("the status page is at {}/", server.url());
                 Ok(Some(server))
             }
-            Err(error) if *listen == Listen::Default => {
+            Err(error) if *listen == Listen::Default && error.kind != Kind::Settings => {
                 tracing::warn!("{}; going on without status page, metrics and registry: set http.listen", error.cause);
                 Ok(None)
             }
@@ -164,7 +164,7 @@ struct Watch<'a> {
     settings: &'a Settings,
     stats: &'a Stats,
     done: &'a Cancel,
-    http: Option<SocketAddr>,
+    http: Option<&'a str>,
 }
 
 impl Watch<'_> {
@@ -178,7 +178,10 @@ impl Watch<'_> {
                 ready = true;
                 notify(&[NotifyState::Ready]);
                 if let Some(caller) = caller {
-                    caller.tell(&Outcome::Started { standby: view.state == State::Standby, http: self.http });
+                    caller.tell(&Outcome::Started {
+                        standby: view.state == State::Standby,
+                        http: self.http.map(Into::into),
+                    });
                 }
             }
             if sampled.elapsed() >= SAMPLE_EVERY {

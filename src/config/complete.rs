@@ -12,7 +12,9 @@ use crate::error::Result;
 pub fn complete(settings: &mut Settings, base: &Path, origins: &mut Origins) -> Result<()> {
     settings.reader.url = settings.reader.url.expose().trim().to_owned().into();
     name_database(settings, origins)?;
-    let Settings { name, reader, formatter, arcion, registry, connector, checkpoint, log, table_blocks, .. } = settings;
+    settings.folder = base.into();
+    let Settings { name, reader, formatter, arcion, registry, connector, checkpoint, http, log, table_blocks, .. } =
+        settings;
     if formatter.commits == Commits::PerTransaction {
         connector.commit_topic.get_or_insert_with(|| "{name}.commits".into());
     }
@@ -32,7 +34,8 @@ pub fn complete(settings: &mut Settings, base: &Path, origins: &mut Origins) -> 
 
     let files =
         [&mut registry.ca_file, &mut registry.cert_file, &mut registry.key_file, &mut connector.properties_file];
-    for path in files.into_iter().flatten().chain([&mut checkpoint.dir, &mut log.dir]) {
+    let files = files.into_iter().chain([&mut http.cert_file, &mut http.key_file]);
+    for path in files.flatten().chain([&mut checkpoint.dir, &mut log.dir]) {
         *path = base.join(&path).components().collect();
     }
 

@@ -9,6 +9,7 @@ use regex::Regex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::Secret;
 use super::choices::*;
 use super::settings::yes;
 
@@ -72,6 +73,8 @@ pub struct Connector {
     pub transactional_id: String,
     /// A Java properties file of Kafka client settings, in UTF-8. `properties` wins over it.
     pub properties_file: Option<PathBuf>,
+    /// For SASL OAUTHBEARER: a shell command that prints a token. It is run again before the token expires.
+    pub token_command: Option<Secret>,
     /// Kafka client settings, in librdkafka's or Java's spelling. A key's dots need no quotes.
     #[serde(default)]
     #[schemars(extend("format" = "properties"))]

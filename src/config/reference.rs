@@ -22,6 +22,11 @@ pub struct References<'a> {
     pub command_timeout: Duration,
 }
 
+/// What a shell command prints, within the limits of `${command:...}`.
+pub fn run_command(command: &str, base: &Path) -> Result<String> {
+    References { base, variables: &BTreeMap::new(), command_timeout: COMMAND_TIMEOUT }.run(command)
+}
+
 /// Text that expands to `text`.
 pub fn escape(text: &str) -> String {
     text.replace("${", "$${")

@@ -34,6 +34,7 @@ pub fn check(settings: &Settings, origins: &Origins) -> Result<()> {
     check_reader(settings, origins)?;
     check_brokers(settings, origins)?;
     check_registry(settings, origins)?;
+    check_http(settings, origins)?;
     check_topics(settings, origins)?;
     check_tables(settings, origins)
 }
@@ -103,6 +104,24 @@ fn check_registry(Settings { registry, .. }: &Settings, origins: &Origins) -> Re
     if has("token") && has("username") {
         let cause = "registry.token and registry.username are two ways to log in";
         return Err(origins.error("registry.token", cause, "remove one of them"));
+    }
+    Ok(())
+}
+
+fn check_http(Settings { http, .. }: &Settings, origins: &Origins) -> Result<()> {
+    let pairs = [
+        (("username", http.username.is_some()), ("password", http.password.is_some())),
+        (("cert_file", http.cert_file.is_some()), ("key_file", http.key_file.is_some())),
+    ];
+    let mut both_ways = pairs.into_iter().flat_map(|(one, other)| [(one, other), (other, one)]);
+    if let Some(((name, _), (needed, _))) = both_ways.find(|((_, has), (_, has_other))| *has && !has_other) {
+        let key = format!("http.{name}");
+        return Err(origins.error(&key, format!("{key} needs http.{needed}"), "set both, or neither"));
+    }
+    for (key, secret) in [("http.token", &http.token), ("http.password", &http.password)] {
+        if secret.as_ref().is_some_and(|secret| secret.expose().trim().is_empty()) {
+            return Err(origins.error(key, format!("{key} is empty"), "give it a secret, or remove it"));
+        }
     }
     Ok(())
 }

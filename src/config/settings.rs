@@ -61,6 +61,9 @@ pub struct Settings {
     /// `mask`, `add` and `snapshot` entry by entry, every other key (lists too) as a whole.
     #[serde(default, rename = "table")]
     pub table_blocks: Vec<TableBlock>,
+    /// Where relative paths begin, for those that are found later, in a URL or in another file.
+    #[serde(skip)]
+    pub folder: PathBuf,
 }
 
 fn default_memory_limit() -> usize {
@@ -280,6 +283,16 @@ pub struct LogOutbox {
 pub struct Http {
     /// `host:port`, or `"off"`. While this is unset, a port that is taken is only a warning.
     pub listen: Listen,
+    /// Admits those who send it as a bearer token, or as the password of any user.
+    pub token: Option<Secret>,
+    /// The user for basic authentication.
+    pub username: Option<String>,
+    /// That user's password.
+    pub password: Option<Secret>,
+    /// Serve HTTPS with this chain of certificates, as PEM. It is read again when it changes.
+    pub cert_file: Option<PathBuf>,
+    /// That certificate's private key, as PEM.
+    pub key_file: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]

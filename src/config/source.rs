@@ -126,12 +126,15 @@ impl Loader<'_> {
     /// everyone knows.
     pub fn usable_settings(&self, text: &str) -> Result<Settings> {
         let (settings, origins) = self.settings(text)?;
-        let Settings { reader, formatter, registry, connector, .. } = &settings;
+        let Settings { reader, formatter, registry, connector, http, .. } = &settings;
         let secrets = [
             ("reader.url", Some(&reader.url)),
             ("formatter.mask_key", formatter.mask_key.as_ref()),
             ("registry.password", registry.password.as_ref()),
             ("registry.token", registry.token.as_ref()),
+            ("connector.token_command", connector.token_command.as_ref()),
+            ("http.token", http.token.as_ref()),
+            ("http.password", http.password.as_ref()),
         ];
         let secrets = secrets.into_iter().map(|(key, secret)| (key.to_owned(), secret.map_or("", Secret::expose)));
         let properties =

@@ -46,9 +46,7 @@ impl Cluster {
         // Idempotence would cost a producer id at start-up, to prevent repeats that do no harm here.
         config.set("enable.idempotence", "false").set("acks", "all").set("linger.ms", "0");
         config.set("message.timeout.ms", PATIENCE.as_millis().to_string()).set("message.max.bytes", "1000000000");
-        let producer = config.create_with_context(Reports::default());
-        let producer = producer.map_err(|error| self.explain(&error, &Complaints::default()))?;
-        Ok(Appender { cluster: self.clone(), producer: Detached::new(producer) })
+        Ok(Appender { cluster: self.clone(), producer: self.producer(&config, Reports::default())? })
     }
 }
 

@@ -1,5 +1,5 @@
-//! The client behind administration and reading. It belongs to no consumer group, so it needs no rights on one,
-//! finds no coordinator, and has nothing to say to the brokers when it ends.
+//! Makes and ends clients. The one behind administration and reading belongs to no consumer group, so it needs no
+//! rights on one, finds no coordinator, and has nothing to say to the brokers when it ends.
 
 use std::ops::Deref;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -9,18 +9,46 @@ use std::time::Duration;
 use rdkafka::ClientConfig;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaResult;
+use rdkafka::producer::{Producer, ProducerContext, ThreadedProducer};
 use rdkafka::types::RDKafka;
 
+use super::Cluster;
 use super::faults::Complaints;
+use super::login::Login;
+use super::tokens::Subscription;
 use crate::cancel::TICK;
 use crate::error::{Error, Result};
 
 /// Holds a client, and ends it on a thread of its own: librdkafka waits for its threads, which may hang in a look-up.
-pub struct Detached<T: Send + 'static>(Option<T>);
+pub struct Detached<T: Send + 'static>(Option<T>, Option<Subscription>);
 
-impl<T: Send + 'static> Detached<T> {
-    pub fn new(client: T) -> Self {
-        Self(Some(client))
+impl Cluster {
+    pub fn producer<C: ProducerContext + 'static>(
+        &self,
+        config: &ClientConfig,
+        context: C,
+    ) -> Result<Detached<ThreadedProducer<C>>> {
+        self.open(|| config.create_with_context(context), |made: &ThreadedProducer<C>| made.client().native_ptr())
+    }
+
+    /// Every client is made here, so that each one can log in.
+    #[allow(unsafe_code)]
+    fn open<T: Send>(
+        &self,
+        make: impl FnOnce() -> KafkaResult<T>,
+        native: fn(&T) -> *mut RDKafka,
+    ) -> Result<Detached<T>> {
+        let login = self.0.login.clone();
+        if !matches!(login, Login::Nothing) {
+            self.interruptible(move || login.prepare())??;
+        }
+        let client = make().map_err(|error| self.explain(&error, &Complaints::default()))?;
+        let subscription = match &self.0.login {
+            // SAFETY: `Detached` drops the subscription before the client.
+            Login::Tokens(tokens) => Some(unsafe { tokens.subscribe(native(&client)) }),
+            _ => None,
+        };
+        Ok(Detached(Some(client), subscription))
     }
 }
 
@@ -34,6 +62,7 @@ impl<T: Send + 'static> Deref for Detached<T> {
 
 impl<T: Send + 'static> Drop for Detached<T> {
     fn drop(&mut self) {
+        self.1 = None;
         let client = self.0.take();
         // If no thread can be had, the closure is dropped here, and the client with it.
         let _ = thread::Builder::new().name("kafka-close".into()).spawn(move || drop(client));
@@ -62,8 +91,9 @@ pub(super) fn supervise<T: Send + 'static>(
 pub(super) struct Client(Detached<BaseConsumer<Complaints>>);
 
 impl Client {
-    pub fn new(config: &ClientConfig) -> KafkaResult<Self> {
-        Ok(Self(Detached::new(config.create_with_context(Complaints::default())?)))
+    pub fn new(cluster: &Cluster, config: &ClientConfig) -> Result<Self> {
+        let native = |made: &BaseConsumer<Complaints>| made.client().native_ptr();
+        cluster.open(|| config.create_with_context(Complaints::default()), native).map(Self)
     }
 
     pub fn inner(&self) -> &BaseConsumer<Complaints> {

@@ -1,5 +1,6 @@
 //! One Kafka cluster as the settings describe it. Clients are made at first use, and every wait can be cancelled.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -9,7 +10,8 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 
 use super::Isolation;
 use super::client::{Client, supervise};
-use super::faults::{self, Complaints, Fault};
+use super::faults::{self, Complaints, Fault, Scene};
+use super::login::Login;
 use super::properties::{self, Properties};
 use crate::cancel::{Cancel, TICK};
 use crate::config::Settings;
@@ -24,7 +26,8 @@ const PATIENCE_WHEN_DOWN: Duration = Duration::from_secs(3);
 pub struct Cluster(pub(super) Arc<Shared>);
 
 pub(super) struct Shared {
-    pub brokers: String,
+    pub scene: Scene,
+    pub login: Login,
     pub create_topics: bool,
     pub replication_factor: Option<i32>,
     client_id: String,
@@ -35,17 +38,25 @@ pub(super) struct Shared {
 }
 
 impl Cluster {
-    /// Checks `connector.properties`, and connects to nothing.
+    /// Checks `connector.properties` and reads the files that they name, and connects to nothing.
     pub fn new(settings: &Settings, cancel: Cancel) -> Result<Self> {
         // Started from here, OpenSSL does not tear itself down at exit, under clients that are still closing.
         openssl::init();
         let connector = &settings.connector;
+        let mut properties =
+            properties::translate(connector.properties.iter().map(|(name, value)| (&**name, &**value)))?;
         Ok(Self(Arc::new(Shared {
-            brokers: connector.brokers.join(","),
+            login: Login::take_from(&mut properties, settings)?,
+            scene: Scene {
+                brokers: connector.brokers.join(","),
+                transactional_id: connector.transactional_id.clone(),
+                mechanism: properties.get("sasl.mechanism").cloned().unwrap_or_default(),
+                ..Scene::default()
+            },
             create_topics: connector.create_topics,
             replication_factor: connector.replication_factor,
             client_id: format!("cdc.{}", settings.name),
-            properties: properties::translate(connector.properties.iter().map(|(name, value)| (&**name, &**value)))?,
+            properties,
             cancel,
             admin: Mutex::default(),
             spare_reader: Mutex::default(),
@@ -70,8 +81,14 @@ impl Cluster {
             let ours = config.get(name).filter(|_| name == "debug").map(|ours| format!("{ours},")).unwrap_or_default();
             config.set(name, ours + value);
         }
+        // Java's default for the first is above its default for the second, which librdkafka refuses.
+        let millis = |name| config.get(name).and_then(|text| text.parse::<u64>().ok());
+        let limit = millis("transaction.timeout.ms").unwrap_or(60_000);
+        if config.get("transactional.id").is_some() && millis("message.timeout.ms") > Some(limit) {
+            config.remove("message.timeout.ms");
+        }
         let level = if config.get("debug").is_some() { RDKafkaLogLevel::Debug } else { RDKafkaLogLevel::Info };
-        config.set("bootstrap.servers", &self.0.brokers).set_log_level(level);
+        config.set("bootstrap.servers", &self.0.scene.brokers).set_log_level(level);
         config
     }
 
@@ -91,16 +108,21 @@ impl Cluster {
         let level = if isolation == Isolation::Committed { "read_committed" } else { "read_uncommitted" };
         config.set("isolation.level", level).set("fetch.wait.max.ms", fetch_wait.as_millis().to_string());
         config.set("enable.partition.eof", "true").set("auto.offset.reset", "error").set("check.crcs", "true");
-        Client::new(&config).map_err(|error| self.explain(&error, &Complaints::default()))
+        Client::new(self, &config)
+    }
+
+    /// Whether a broker has turned down the login or a certificate, so that only new secrets can help.
+    pub fn was_refused(&self) -> bool {
+        self.0.scene.was_refused.load(Relaxed)
     }
 
     /// Decides between retrying and stopping, and names the cure. `complaints` are those of the client that failed.
     pub fn explain(&self, error: &KafkaError, complaints: &Complaints) -> Error {
-        faults::classify(error, complaints, &self.0.brokers)
+        faults::classify(error, complaints, &self.0.scene)
     }
 
     pub(super) fn judge(&self, fault: &Fault, complaints: &Complaints) -> Error {
-        faults::judge(fault, complaints, &self.0.brokers)
+        faults::judge(fault, complaints, &self.0.scene)
     }
 
     /// Makes a blocking call cancellable, by leaving it to finish on a thread of its own.
@@ -156,7 +178,9 @@ impl Cluster {
         request: impl FnOnce(&Client) -> Result<T, Fault> + Send + 'static,
     ) -> Result<T> {
         let client = self.admin()?;
-        self.ask(patience, request)?.map_err(|fault| self.judge(&fault, client.complaints()))
+        let answer = self.ask(patience, request)?.map_err(|fault| self.judge(&fault, client.complaints()))?;
+        self.0.scene.was_admitted.store(true, Relaxed);
+        Ok(answer)
     }
 
     /// Tries again while the brokers do not agree yet on the topic that `attempt` names.

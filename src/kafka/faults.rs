@@ -1,5 +1,6 @@
 //! Decides which of Kafka's errors are retried and which need a person, and finds the cause behind a time-out.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -8,10 +9,41 @@ use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::ConsumerContext;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 
-use crate::error::Error;
+use crate::error::{Error, Kind};
 
 /// librdkafka repeats an unchanged complaint every 30 s, so an older one is over.
 const COMPLAINT_LASTS: Duration = Duration::from_secs(40);
+
+/// The alerts with which a broker ends a handshake over the client's certificate.
+const OUR_CERTIFICATE_REFUSED: &[&str] = &["alert bad certificate", "alert certificate", "alert unknown ca"];
+
+/// What is known of the cluster that an error comes from.
+#[derive(Default)]
+pub(super) struct Scene {
+    pub brokers: String,
+    pub transactional_id: String,
+    pub mechanism: String,
+    /// The brokers have answered a client with these secrets.
+    pub was_admitted: AtomicBool,
+    pub was_refused: AtomicBool,
+}
+
+impl Scene {
+    /// Secrets that used to work may have been rotated. A new start reads them again, and stops if those fail too.
+    fn turned_away(&self, cause: String, fix: &str) -> Error {
+        self.was_refused.store(true, Relaxed);
+        Error::new(if self.was_admitted.load(Relaxed) { Kind::Retry } else { Kind::Stop }, cause).with_fix(fix)
+    }
+
+    fn login_refused(&self, why: &str) -> Error {
+        let fix = match &*self.mechanism {
+            "OAUTHBEARER" => "check sasl.mechanism, and that the broker trusts the token's issuer, audience and scope",
+            "GSSAPI" => "check the ticket (klist), sasl.kerberos.service.name, and that libsasl2 has its GSSAPI module",
+            _ => "check sasl.mechanism, sasl.username and sasl.password in connector.properties",
+        };
+        self.turned_away(format!("Kafka at {} refused the login: {why}", self.brokers), fix)
+    }
+}
 
 /// What a client has said on the side. A call that fails for a wrong password or a closed port only times out.
 ///
@@ -40,7 +72,7 @@ impl Complaint {
         match self.code {
             Code::Authentication => !says(&["transport failure", "Timed out", "Disconnected", "destroyed"]),
             Code::SSL | Code::BrokerTransportFailure => {
-                says(&["certificate verify failed", "bad certificate", "certificate required", "unknown ca"])
+                says(&["certificate verify failed"]) || says(OUR_CERTIFICATE_REFUSED)
             }
             _ => false,
         }
@@ -106,6 +138,14 @@ impl Fault {
         Self { code, text: code.to_string() }
     }
 
+    /// Names the right that the request takes, in case that is why it failed.
+    pub fn needing(mut self, right: &str) -> Self {
+        if self.code == Code::TopicAuthorizationFailed {
+            self.text = format!("this user lacks {right} on the topic");
+        }
+        self
+    }
+
     /// Whether the brokers may only need a moment to agree on a new topic or a new leader.
     pub fn is_unsettled(&self) -> bool {
         matches!(
@@ -122,7 +162,7 @@ impl Fault {
     }
 }
 
-pub(super) fn classify(error: &KafkaError, complaints: &Complaints, brokers: &str) -> Error {
+pub(super) fn classify(error: &KafkaError, complaints: &Complaints, scene: &Scene) -> Error {
     let unusable =
         |why: &str| Error::settings(format!("the Kafka client cannot start: {why}"), "correct connector.properties");
     let fault = match error {
@@ -136,10 +176,10 @@ pub(super) fn classify(error: &KafkaError, complaints: &Complaints, brokers: &st
             None => Fault { code: Code::Fail, text: other.to_string() },
         },
     };
-    judge(&fault, complaints, brokers)
+    judge(&fault.needing("Write"), complaints, scene)
 }
 
-pub(super) fn judge(fault: &Fault, complaints: &Complaints, brokers: &str) -> Error {
+pub(super) fn judge(fault: &Fault, complaints: &Complaints, scene: &Scene) -> Error {
     let text = &fault.text;
     let refusal = |fix: &str| Error::stop(format!("Kafka refused: {text}"), fix);
     match fault.code {
@@ -153,14 +193,15 @@ pub(super) fn judge(fault: &Fault, complaints: &Complaints, brokers: &str) -> Er
         | Code::Resolve
         | Code::SSL
         | Code::Authentication
-        | Code::WaitingForCoordinator => silence(fault, complaints, brokers),
-        Code::SaslAuthenticationFailed | Code::UnsupportedSASLMechanism | Code::IllegalSASLState => refusal(LOGIN_FIX),
-        Code::TopicAuthorizationFailed => {
-            refusal("grant this user Create, Write, Read and DescribeConfigs on the publisher's topics")
+        | Code::WaitingForCoordinator => silence(fault, complaints, scene),
+        Code::SaslAuthenticationFailed | Code::UnsupportedSASLMechanism | Code::IllegalSASLState => {
+            scene.login_refused(text)
         }
-        Code::TransactionalIdAuthorizationFailed => {
-            refusal("grant this user Write on the transactional id, or set connector.transactional_id to one it has")
-        }
+        Code::TopicAuthorizationFailed => refusal("grant the rights that `cdcPublisher check --kafka` prints"),
+        Code::TransactionalIdAuthorizationFailed => Error::stop(
+            format!("Kafka refused: this user lacks Write on the transactional id {}", scene.transactional_id),
+            "grant the rights that `cdcPublisher check --kafka` prints, or set connector.transactional_id",
+        ),
         Code::ClusterAuthorizationFailed => refusal("grant this user IdempotentWrite on the cluster"),
         Code::GroupAuthorizationFailed | Code::DelegationTokenAuthorizationFailed => {
             refusal("grant this user the right that the broker's authorizer log names")
@@ -193,7 +234,7 @@ pub(super) fn judge(fault: &Fault, complaints: &Complaints, brokers: &str) -> Er
             .with_fix("bring the missing brokers back, or lower the topic's min.insync.replicas"),
         // This code only says that an earlier error was fatal, and the error callback has told which.
         Code::Fatal => match complaints.recent().filter(|last| last.code != Code::Fatal) {
-            Some(last) => judge(&Fault { code: last.code, text: last.reason }, complaints, brokers),
+            Some(last) => judge(&Fault { code: last.code, text: last.reason }, complaints, scene),
             None => Error::retry(format!("Kafka: {text}")),
         },
         // The rest tell of moved leaders, fenced or timed-out transactions and full queues. A new client gets past them.
@@ -201,16 +242,17 @@ pub(super) fn judge(fault: &Fault, complaints: &Complaints, brokers: &str) -> Er
     }
 }
 
-const LOGIN_FIX: &str = "check sasl.mechanism, sasl.username and sasl.password in connector.properties";
-
-fn silence(fault: &Fault, complaints: &Complaints, brokers: &str) -> Error {
+fn silence(fault: &Fault, complaints: &Complaints, scene: &Scene) -> Error {
+    let brokers = &scene.brokers;
     match complaints.recent() {
-        Some(last) if last.is_refusal() && last.code == Code::Authentication => {
-            Error::stop(format!("Kafka at {brokers} refused the login: {}", last.reason), LOGIN_FIX)
-        }
-        Some(last) if last.is_refusal() => Error::stop(
-            format!("TLS with Kafka at {brokers} failed: {}", last.reason),
-            "check ssl.ca.location and the client's certificate in connector.properties, and the broker's host name",
+        Some(last) if last.is_refusal() && last.code == Code::Authentication => scene.login_refused(&last.reason),
+        Some(last) if last.is_refusal() && last.reason.contains("certificate verify failed") => scene.turned_away(
+            format!("the certificate of Kafka at {brokers} is not trusted, or is for another host: {}", last.reason),
+            "check ssl.ca.location or ssl.truststore.location, and that the certificate names the broker's host",
+        ),
+        Some(last) if last.is_refusal() => scene.turned_away(
+            format!("Kafka at {brokers} wants a client certificate that it trusts: {}", last.reason),
+            "set ssl.keystore.location, or ssl.certificate.location and ssl.key.location, to one from its authority",
         ),
         last => {
             let bare = fault.text == fault.code.to_string();
@@ -227,14 +269,13 @@ fn silence(fault: &Fault, complaints: &Complaints, brokers: &str) -> Error {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::error::Kind;
 
     fn after(heard: &[(Code, &str)], error: KafkaError) -> Error {
         let complaints = Complaints::default();
         for (code, reason) in heard {
             complaints.error(KafkaError::Global(*code), reason);
         }
-        classify(&error, &complaints, "k1:9092")
+        classify(&error, &complaints, &Scene { brokers: "k1:9092".into(), ..Scene::default() })
     }
 
     const TIME_OUT: KafkaError = KafkaError::Flush(Code::OperationTimedOut);

@@ -6,8 +6,15 @@ mod client;
 mod cluster;
 mod faults;
 mod fetch;
+mod jaas;
+mod jks;
+mod kerberos;
+mod login;
+mod oauth;
 mod properties;
 mod reading;
+mod stores;
+mod tokens;
 mod topics;
 
 pub use append::Appender;

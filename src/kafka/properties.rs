@@ -1,12 +1,14 @@
 //! Turns `connector.properties`, in librdkafka's or Java's spelling, into settings that librdkafka takes.
 
 use std::collections::BTreeMap;
+use std::sync::Once;
 
 use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
 use rdkafka::types::RDKafkaConfRes;
-use regex::Regex;
+use wildmatch::WildMatch;
 
+use super::{login, stores};
 use crate::error::{Error, Result};
 
 pub type Properties = BTreeMap<String, String>;
@@ -25,63 +27,57 @@ const ALIASES: &[(&str, &str)] = &[
     ("receive.buffer.bytes", "socket.receive.buffer.bytes"),
     ("request.required.acks", "acks"),
     ("sasl.mechanisms", "sasl.mechanism"),
+    ("sasl.oauthbearer.client.credentials.client.id", "sasl.oauthbearer.client.id"),
+    ("sasl.oauthbearer.client.credentials.client.secret", "sasl.oauthbearer.client.secret"),
     ("send.buffer.bytes", "socket.send.buffer.bytes"),
     ("ssl.keystore.certificate.chain", "ssl.certificate.pem"),
     ("ssl.keystore.key", "ssl.key.pem"),
     ("ssl.truststore.certificates", "ssl.ca.pem"),
 ];
 
-/// What a file shared with other programs holds for their sake: Java's plumbing, and a consumer group's behaviour.
-const IGNORED: &[&str] = &[
-    "allow.auto.create.topics",
-    "auto.commit.interval.ms",
-    "auto.offset.reset",
-    "default.api.timeout.ms",
-    "enable.auto.commit",
-    "enable.partition.eof",
-    "fetch.min.bytes",
-    "group.id",
-    "group.instance.id",
-    "group.protocol",
-    "heartbeat.interval.ms",
-    "isolation.level",
-    "key.deserializer",
-    "key.serializer",
-    "max.block.ms",
-    "max.poll.interval.ms",
-    "max.poll.records",
-    "metadata.max.idle.ms",
-    "metric.reporters",
-    "partition.assignment.strategy",
-    "session.timeout.ms",
-    "socket.connection.setup.timeout.max.ms",
-    "ssl.enabled.protocols",
-    "ssl.keystore.type",
-    "ssl.protocol",
-    "ssl.truststore.password",
-    "ssl.truststore.type",
-    "value.deserializer",
-    "value.serializer",
-];
+/// What a file shared with other programs holds for their sake: Java's plumbing, its serializers' settings, and a
+/// consumer group's behaviour.
+const IGNORED: &str = "allow.auto.create.topics auto.commit.interval.ms auto.include.jmx.reporter auto.offset.reset \
+    auto.register.schemas basic.auth.* bearer.auth.* bootstrap.resolve.timeout.ms compression.*.level \
+    default.api.timeout.ms enable.auto.commit enable.partition.eof exclude.internal.topics fetch.min.bytes group.* \
+    heartbeat.interval.ms interceptor.classes isolation.level key.deserializer key.serializer max.block.ms max.poll.* \
+    metadata.cluster.check.enable metadata.max.idle.ms metric.reporters metrics.* partition.assignment.strategy \
+    partitioner.adaptive.partitioning.enable partitioner.availability.timeout.ms partitioner.ignore.keys \
+    partitioner.rack.aware sasl.client.callback.handler.class sasl.kerberos.ticket.* sasl.login.* \
+    sasl.oauthbearer.allow.* sasl.oauthbearer.assertion.* sasl.oauthbearer.clock.skew.seconds \
+    sasl.oauthbearer.expected.* sasl.oauthbearer.jwks.* sasl.oauthbearer.jwt.* sasl.oauthbearer.method \
+    sasl.oauthbearer.*.claim.name schema.registry.* security.providers session.timeout.ms share.* \
+    socket.connection.setup.timeout.max.ms specific.avro.reader ssl.enabled.protocols ssl.*manager.algorithm \
+    ssl.*store.type ssl.protocol ssl.provider ssl.secure.random.implementation transaction.two.phase.commit.enable \
+    use.latest.version value.deserializer value.serializer";
 
 pub fn canonical(name: &str) -> &str {
     ALIASES.iter().find(|(alias, _)| *alias == name).map_or(name, |(_, name)| name)
 }
 
-/// No error shows a value, since any of them may be a secret.
+/// Leaves those of `login::OWN` for `Login`. No error shows a value, since any of them may be a secret.
 pub fn translate<'a>(given: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<Properties> {
-    let given: Properties = given.into_iter().map(|(name, value)| (name.trim().to_lowercase(), value.into())).collect();
     let mut properties = Properties::new();
-    for (written, value) in &given {
-        let name = canonical(written);
-        if IGNORED.contains(&name) {
+    for (written, value) in given {
+        let written = written.trim().to_lowercase();
+        let name = canonical(&written);
+        if name == "schema.registry.url" {
+            static ONCE: Once = Once::new();
+            ONCE.call_once(|| {
+                tracing::warn!("the Kafka property {name} has no effect: registry.url names the registry")
+            });
+        }
+        let is_unset = value.trim().is_empty() && name != "ssl.endpoint.identification.algorithm";
+        if is_unset || IGNORED.split(' ').any(|pattern| WildMatch::new(pattern).matches(name)) {
             continue;
         }
         let value = if name.ends_with("password") || name.ends_with("secret") { value } else { value.trim() };
         let in_context = |error: Error| error.context(format_args!("connector.properties: {written}"));
         keeps_promise(name, value).map_err(in_context)?;
-        for (name, value) in from_java(name, value, &given).map_err(in_context)? {
-            client_takes(name, &value).map_err(in_context)?;
+        for (name, value) in from_java(name, value).map_err(in_context)? {
+            if !login::OWN.contains(&name) {
+                client_takes(name, &value).map_err(in_context)?;
+            }
             if properties.insert(name.into(), value.clone()).is_some_and(|earlier| earlier != value) {
                 let cause = format!("another property sets {name} too, to another value");
                 return Err(in_context(Error::settings(cause, "keep one of the two")));
@@ -108,16 +104,14 @@ fn keeps_promise(name: &str, value: &str) -> Result<()> {
         "enabled_events" | "log_level" | "log.queue" | "topic.blacklist" => {
             ("hides faults that the publisher has to see", "remove it")
         }
+        "test.mock.num.brokers" => ("sends the messages to no real broker", "remove it"),
+        "config.providers" => ("needs Java", "give each secret in connector.properties, as ${VAR} or ${file:PATH}"),
         _ => return Ok(()),
     };
     Err(Error::settings(format!("this setting {harm}"), fix))
 }
 
-fn from_java<'a>(name: &'a str, value: &str, given: &Properties) -> Result<Vec<(&'a str, String)>> {
-    let store_is = |store: &str, kind: &str, endings: &[&str]| match given.get(&format!("ssl.{store}.type")) {
-        Some(stated) => stated.trim().eq_ignore_ascii_case(kind),
-        None => endings.iter().any(|ending| value.to_lowercase().ends_with(ending)),
-    };
+fn from_java<'a>(name: &'a str, value: &str) -> Result<Vec<(&'a str, String)>> {
     Ok(match name {
         "buffer.memory" => {
             let bytes = value.parse::<u64>().map_err(|_| Error::settings("not a number", "give it in bytes"))?;
@@ -125,40 +119,16 @@ fn from_java<'a>(name: &'a str, value: &str, given: &Properties) -> Result<Vec<(
         }
         "socket.send.buffer.bytes" | "socket.receive.buffer.bytes" if value == "-1" => vec![(name, "0".into())],
         "ssl.endpoint.identification.algorithm" if value.is_empty() => vec![(name, "none".into())],
-        "ssl.truststore.location" if store_is("truststore", "PEM", &[".pem", ".crt"]) => {
-            vec![("ssl.ca.location", value.into())]
+        "ssl.ca.pem" | "ssl.certificate.pem" | "ssl.key.pem" => vec![(name, stores::unfold(value))],
+        "ssl.cipher.suites" if value.starts_with("TLS_") => {
+            // The client cannot choose among the suites of TLS 1.3, whose names have no WITH.
+            let older =
+                value.split(',').map(str::trim).filter(|suite| suite.contains("_WITH_") && !suite.contains('\0'));
+            let names: Vec<_> = older.map(openssl::ssl::cipher_name).collect();
+            if names.is_empty() { vec![] } else { vec![(name, names.join(":"))] }
         }
-        "ssl.truststore.location" => {
-            let fix = "export its certificates (keytool -list -rfc -keystore FILE > ca.pem) and set ssl.ca.location";
-            return Err(Error::settings("only PEM trust stores are read", fix));
-        }
-        "ssl.keystore.location" if store_is("keystore", "PEM", &[".pem"]) => {
-            vec![("ssl.certificate.location", value.into()), ("ssl.key.location", value.into())]
-        }
-        "ssl.keystore.location" if store_is("keystore", "JKS", &[".jks"]) => {
-            let fix = "convert it with keytool -importkeystore -deststoretype PKCS12";
-            return Err(Error::settings("only PEM and PKCS12 key stores are read", fix));
-        }
-        "sasl.jaas.config" => jaas_login(value)?,
         _ => vec![(name, value.into())],
     })
-}
-
-fn jaas_login(entry: &str) -> Result<Vec<(&'static str, String)>> {
-    let option = Regex::new(r#"(\w+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([^\s;]+))"#).expect("a pattern");
-    let escape = Regex::new(r"\\(.)").expect("a pattern");
-    let find = |name: &str| {
-        let found = option.captures_iter(entry).find(|found| &found[1] == name)?;
-        let text = found.iter().skip(2).flatten().next()?;
-        Some(escape.replace_all(text.as_str(), "$1").into_owned())
-    };
-    match (find("username"), find("password")) {
-        (Some(user), Some(password)) => Ok(vec![("sasl.username", user), ("sasl.password", password)]),
-        _ => Err(Error::settings(
-            "only a login with a username and a password is read",
-            "use librdkafka's sasl.* properties for other mechanisms",
-        )),
-    }
 }
 
 fn client_takes(name: &str, value: &str) -> Result<()> {
@@ -197,18 +167,19 @@ mod tests {
             ("queue.buffering.max.ms", "7"),
             ("acks", "all"),
             ("ssl.endpoint.identification.algorithm", ""),
-            ("ssl.truststore.location", "/etc/ca"),
             ("ssl.truststore.type", "pem"),
-            ("sasl.jaas.config", r#"a.PlainLoginModule required password = "p\" username=x;" username='cdc';"#),
+            ("ssl.cipher.suites", "TLS_AES_256_GCM_SHA384, TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256"),
+            ("ssl.truststore.certificates", "-----BEGIN CERTIFICATE----- AAAA BB== -----END CERTIFICATE-----"),
+            ("sasl.login.refresh.window.factor", "0.8"),
+            ("config.providers", ""),
         ];
         let want = [
             "acks=all",
             "linger.ms=7",
             "message.max.bytes=5000000",
             "queue.buffering.max.kbytes=32768",
-            "sasl.password=p\" username=x;",
-            "sasl.username=cdc",
-            "ssl.ca.location=/etc/ca",
+            "ssl.ca.pem=\n-----BEGIN CERTIFICATE-----\nAAAABB==\n-----END CERTIFICATE-----\n",
+            "ssl.cipher.suites=ECDHE-RSA-AES128-GCM-SHA256",
             "ssl.endpoint.identification.algorithm=none",
         ];
         assert_eq!(translated(&given), want);
@@ -226,7 +197,7 @@ mod tests {
             ("delivery.report.only.error", "true"),
             ("lingr.ms", "5"),
             ("linger.ms", "-4"),
-            ("ssl.keystore.location", "client.jks"),
+            ("test.mock.num.brokers", "1"),
         ] {
             let error = translate([(name, value)]).unwrap_err();
             assert_eq!(error.kind, Kind::Settings);
@@ -242,7 +213,7 @@ mod tests {
 
     #[test]
     fn a_refused_value_is_not_shown() {
-        for name in ["security.protocol", "sasl.pasword", "sasl.jaas.config", "debug", "linger.ms"] {
+        for name in ["security.protocol", "sasl.pasword", "debug", "linger.ms"] {
             let error = translate([(name, "hunter2")]).unwrap_err();
             assert!(!error.to_string().contains("hunter2"), "{error}");
         }

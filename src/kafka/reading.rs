@@ -277,6 +277,8 @@ impl<'r> Scan<'r> {
     }
 
     fn explain(&self, topic: &str, fault: &Fault) -> Error {
-        self.cluster.judge(fault, self.client.complaints()).context(format_args!("reading topic {topic}"))
+        self.cluster
+            .judge(&fault.clone().needing("Read"), self.client.complaints())
+            .context(format_args!("reading topic {topic}"))
     }
 }

@@ -74,7 +74,7 @@ impl Cluster {
             match layout {
                 Ok(layout) => drop(layouts.insert(name, layout)),
                 Err(fault) if fault.code == Code::UnknownTopicOrPartition => {}
-                Err(fault) => return Ok(Err((name, fault))),
+                Err(fault) => return Ok(Err((name, fault.needing("any right")))),
             }
         }
         let mut found = Found::new();
@@ -87,7 +87,7 @@ impl Cluster {
         {
             let config = match config {
                 Ok(config) => config,
-                Err(fault) => return Ok(Err((name, fault))),
+                Err(fault) => return Ok(Err((name, fault.needing("DescribeConfigs")))),
             };
             let Some(layout) = layouts.remove(&name) else { continue };
             let limit = config.get("max.message.bytes").and_then(|bytes| bytes.parse().ok());
@@ -118,7 +118,7 @@ impl Cluster {
                 if !asked.is_empty() {
                     let made =
                         self.ask_about(CHANGE_PATIENCE, move |client| admin::create(client, &asked, CHANGE_PATIENCE))?;
-                    self.all_done(made, "creating", Code::TopicAlreadyExists)?;
+                    self.all_done(made, "creating", "Create", Code::TopicAlreadyExists)?;
                 }
                 Ok(self.look_up(&names)?.and_then(|found| {
                     missing
@@ -154,7 +154,7 @@ impl Cluster {
                     format!(
                         "kafka-topics.sh --bootstrap-server {} --create --topic {name} --partitions 1 \
                          --config cleanup.policy=compact{options}",
-                        self.0.brokers
+                        self.0.scene.brokers
                     ),
                 ));
             }
@@ -168,7 +168,7 @@ impl Cluster {
         let distinct: Vec<_> = BTreeSet::from_iter(names.iter().map(|&name| name.to_owned())).into_iter().collect();
         distinct.chunks(CHANGE_BATCH).map(<[String]>::to_vec).try_for_each(|asked| {
             let gone = self.ask_about(CHANGE_PATIENCE, move |client| admin::delete(client, &asked, CHANGE_PATIENCE))?;
-            self.all_done(gone, "deleting", Code::UnknownTopicOrPartition)
+            self.all_done(gone, "deleting", "Delete", Code::UnknownTopicOrPartition)
         })
     }
 
@@ -182,11 +182,11 @@ impl Cluster {
         })
     }
 
-    fn all_done(&self, outcomes: ByTopic<()>, doing: &str, harmless: Code) -> Result<()> {
+    fn all_done(&self, outcomes: ByTopic<()>, doing: &str, right: &str, harmless: Code) -> Result<()> {
         outcomes.into_iter().try_for_each(|(name, outcome)| match outcome {
-            Err(fault) if fault.code != harmless => {
-                Err(self.judge(&fault, self.admin()?.complaints()).context(format_args!("{doing} topic {name}")))
-            }
+            Err(fault) if fault.code != harmless => Err(self
+                .judge(&fault.needing(right), self.admin()?.complaints())
+                .context(format_args!("{doing} topic {name}"))),
             _ => Ok(()),
         })
     }

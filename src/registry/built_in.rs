@@ -11,15 +11,15 @@ use crate::error::{Error, Result};
 use crate::kafka::{Appender, Cluster, Isolation, Place, Record};
 
 pub struct BuiltIn {
-    cluster: Cluster,
+    renew: Option<Box<dyn Fn() -> Result<Cluster> + Send + Sync>>,
     topic: String,
     /// Never locked while Kafka is awaited, so that what is known can be answered during an outage.
     catalog: RwLock<Catalog>,
     log: Mutex<Log>,
 }
 
-#[derive(Default)]
 struct Log {
+    cluster: Cluster,
     topic_id: Option<String>,
     next: i64,
     /// Whether the topic has been made or checked, and read.
@@ -31,7 +31,14 @@ struct Log {
 
 impl BuiltIn {
     pub fn new(topic: &str, cluster: &Cluster) -> Self {
-        Self { cluster: cluster.clone(), topic: topic.into(), catalog: RwLock::default(), log: Mutex::default() }
+        let cluster = cluster.clone();
+        let log = Log { cluster, topic_id: None, next: 0, fit_for_claims: false, appender: None, refreshed: None };
+        Self { renew: None, topic: topic.into(), catalog: RwLock::default(), log: Mutex::new(log) }
+    }
+
+    /// For one that outlives its secrets: `renew` reads them again once the brokers have refused them.
+    pub fn renewing(self, renew: impl Fn() -> Result<Cluster> + Send + Sync + 'static) -> Self {
+        Self { renew: Some(Box::new(renew)), ..self }
     }
 
     /// Asks the catalog, and if that gives nothing, asks again after reading what is new in the topic.
@@ -47,7 +54,11 @@ impl BuiltIn {
             Some((good_for, outcome)) if asked < *good_for => outcome.clone()?,
             _ => {
                 let began = Instant::now();
-                let outcome = self.catch_up(&mut log).map(drop);
+                let outcome = self.catch_up(&mut log).map(drop).or_else(|error| {
+                    let renew = self.renew.as_ref().filter(|_| log.cluster.was_refused()).ok_or(error)?;
+                    log.cluster = renew()?;
+                    self.catch_up(&mut log).map(drop)
+                });
                 // A failure also goes to those who queued behind it, or each would wait for a time-out of its own.
                 log.refreshed = Some((if outcome.is_ok() { began } else { Instant::now() }, outcome.clone()));
                 outcome?;
@@ -59,7 +70,7 @@ impl BuiltIn {
     pub(super) fn register(&self, subject: &str, text: &str) -> Result<u32> {
         let mut log = self.log();
         if !log.fit_for_claims {
-            log.topic_id = self.cluster.internal_topic(&self.topic, &[])?.id;
+            log.topic_id = log.cluster.internal_topic(&self.topic, &[])?.id;
             self.catch_up(&mut log)?;
             log.fit_for_claims = true;
         }
@@ -78,7 +89,7 @@ impl BuiltIn {
         let key = format!("{}-{}", claim.id, hex::encode(nonce));
         let appender = match &log.appender {
             Some(appender) => appender,
-            None => log.appender.insert(self.cluster.appender()?),
+            None => log.appender.insert(log.cluster.appender()?),
         };
         let offset = appender.append(&self.topic, key.as_bytes(), &claim.to_bytes())?;
         if offset == log.next {
@@ -92,8 +103,8 @@ impl BuiltIn {
     }
 
     fn catch_up(&self, log: &mut Log) -> Result<Continuity> {
-        let offset = |place| self.cluster.offset(&self.topic, 0, place, Isolation::Uncommitted);
-        let (id, start, end) = match self.cluster.describe(&[&self.topic])?.remove(0) {
+        let offset = |place| log.cluster.offset(&self.topic, 0, place, Isolation::Uncommitted);
+        let (id, start, end) = match log.cluster.describe(&[&self.topic])?.remove(0) {
             Some(topic) => (topic.id, offset(Place::Earliest)?, offset(Place::Latest)?),
             None => (None, 0, 0),
         };
@@ -105,7 +116,7 @@ impl BuiltIn {
         }
         // One broker may not know yet of a topic that was just made.
         log.topic_id = id.or(log.topic_id.take());
-        self.cluster.read_committed(&self.topic, 0, log.next.max(start), end, |record| {
+        log.cluster.clone().read_committed(&self.topic, 0, log.next.max(start), end, |record| {
             self.replay(record)?;
             log.next = record.offset() + 1;
             Ok(())

@@ -12,7 +12,7 @@ use axum::routing::{get, post};
 use serde_json::{Value as Json, json};
 
 use crate::cancel::Cancel;
-use crate::config::Settings;
+use crate::config::{Settings, Source};
 use crate::error::{Error, Result};
 use crate::kafka::Cluster;
 use crate::registry::{BuiltIn, Catalog, Version};
@@ -21,11 +21,13 @@ type Store = State<Arc<BuiltIn>>;
 type Options = Query<HashMap<String, String>>;
 
 /// Kafka is first asked when a request needs it. With `registry.url` there are no routes.
-pub fn routes(settings: &Settings) -> Result<Router> {
+pub fn routes(source: &Source, settings: &Settings) -> Result<Router> {
     if settings.registry.url.is_some() {
         return Ok(Router::new());
     }
-    let store = BuiltIn::new(&settings.registry.topic, &Cluster::new(settings, Cancel::default())?);
+    let source = source.clone();
+    let store = BuiltIn::new(&settings.registry.topic, &Cluster::new(settings, Cancel::default())?)
+        .renewing(move || Cluster::new(&source.load()?, Cancel::default()));
     let config = || async { reply(StatusCode::OK, &json!({"compatibilityLevel": "NONE"})) };
     let mode = || async { reply(StatusCode::OK, &json!({"mode": "READONLY"})) };
     Ok(Router::new()

@@ -1,0 +1,63 @@
+//! Decides who may use the HTTP port.
+
+use std::sync::Arc;
+
+use axum::extract::{Request, State};
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use openssl::sha::sha256;
+
+use super::server::refusal;
+use crate::config::Http;
+
+/// Probes of orchestrators and load balancers seldom can log in. They get the status without its reason.
+const PROBES: [&str; 2] = ["/healthz", "/readyz"];
+
+/// Holds digests, so that the time a comparison takes tells nothing of a secret or its length.
+pub struct Access {
+    token: Option<[u8; 32]>,
+    login: Option<[u8; 32]>,
+}
+
+impl Access {
+    pub fn new(Http { token, username, password, .. }: &Http) -> Self {
+        let login = username.as_ref().zip(password.as_ref());
+        Self {
+            token: token.as_ref().map(|token| sha256(token.expose().trim().as_bytes())),
+            login: login.map(|(user, password)| sha256(format!("{user}:{}", password.expose()).as_bytes())),
+        }
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.token.is_none() && self.login.is_none()
+    }
+
+    fn admits(&self, authorization: &str) -> bool {
+        let is =
+            |secret: Option<[u8; 32]>, sent: &[u8]| secret.is_some_and(|it| openssl::memcmp::eq(&it, &sha256(sent)));
+        match authorization.split_once(' ') {
+            Some((scheme, sent)) if scheme.eq_ignore_ascii_case("bearer") => is(self.token, sent.trim().as_bytes()),
+            Some((scheme, sent)) if scheme.eq_ignore_ascii_case("basic") => {
+                let login = BASE64_STANDARD.decode(sent.trim()).unwrap_or_default();
+                let password = login.splitn(2, |&byte| byte == b':').nth(1);
+                is(self.login, &login) || password.is_some_and(|password| is(self.token, password))
+            }
+            _ => false,
+        }
+    }
+}
+
+pub async fn admit(State(access): State<Arc<Access>>, request: Request, next: Next) -> Response {
+    let sent = request.headers().get(header::AUTHORIZATION).map(|value| String::from_utf8_lossy(value.as_bytes()));
+    if access.is_open() || sent.is_some_and(|sent| access.admits(&sent)) {
+        next.run(request).await
+    } else if PROBES.contains(&request.uri().path()) {
+        next.run(request).await.status().into_response()
+    } else {
+        let challenge = HeaderValue::from_static(r#"Basic realm="cdcPublisher", charset="UTF-8""#);
+        ([(header::WWW_AUTHENTICATE, challenge)], refusal(StatusCode::UNAUTHORIZED)).into_response()
+    }
+}
