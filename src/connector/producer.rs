@@ -148,14 +148,12 @@ impl Producer {
         };
         let largest_batch = number(&config, "batch.size", 0).min(lessons.largest_batch()).max(1);
         config.set("batch.size", largest_batch.to_string());
-        let client = config
-            .create_with_context(Reports::default())
-            .map_err(|error| cluster.explain(&error, &Complaints::default()))?;
+        let client = cluster.producer(&config, Reports::default())?;
         let backoff = number(&config, "retry.backoff.ms", 0).min(number(&config, "retry.backoff.max.ms", 0));
         let this = Self {
             handles: Vec::new(),
             names: HashMap::new(),
-            client: Detached::new(client),
+            client,
             cluster: cluster.clone(),
             transactional,
             transaction_timeout: Duration::from_millis(number(&config, "transaction.timeout.ms", 60_000) as u64),

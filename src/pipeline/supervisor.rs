@@ -207,6 +207,8 @@ impl Supervisor<'_> {
         let settings = Arc::make_mut(&mut self.settings);
         settings.reader.url = now.reader.url;
         settings.connector.properties = now.connector.properties;
+        (settings.connector.token_command, settings.registry.username) =
+            (now.connector.token_command, now.registry.username);
         (settings.registry.password, settings.registry.token) = (now.registry.password, now.registry.token);
         if other_tables {
             (settings.reader.tables, settings.reader.exclude) = (now.reader.tables, now.reader.exclude);

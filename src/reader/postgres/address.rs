@@ -1,58 +1,49 @@
-//! Reads `reader.url` in both of libpq's forms, a URL or `key=value` pairs, with the `PG*` variables as defaults.
+//! Where PostgreSQL is and how to log in, as `reader.url` and libpq's other sources say.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::{Duration, Instant};
 
-use percent_encoding::percent_decode_str;
 use secrecy::SecretString;
 
+use super::parameters::Parameters;
+use super::tls::Tls;
+use crate::config::Settings;
 use crate::error::{Error, Result};
 
-/// The parameters that take effect, each with its variable.
-const PARAMETERS: [(&str, &str); 11] = [
-    ("host", "PGHOST"),
-    ("hostaddr", "PGHOSTADDR"),
-    ("port", "PGPORT"),
-    ("dbname", "PGDATABASE"),
-    ("user", "PGUSER"),
-    ("password", "PGPASSWORD"),
-    ("options", "PGOPTIONS"),
-    ("connect_timeout", "PGCONNECT_TIMEOUT"),
-    ("target_session_attrs", "PGTARGETSESSIONATTRS"),
-    ("sslmode", "PGSSLMODE"),
-    ("channel_binding", "PGCHANNELBINDING"),
-];
-
-/// Parameters that the publisher has to choose itself.
-const OVERRIDDEN: [&str; 11] = [
-    "application_name",
-    "fallback_application_name",
-    "client_encoding",
-    "replication",
-    "keepalives",
-    "keepalives_idle",
-    "keepalives_interval",
-    "keepalives_count",
-    "tcp_user_timeout",
-    "load_balance_hosts",
-    "gssencmode",
-];
-
-type Parameters = BTreeMap<String, String>;
+const DEFAULT_SOCKET_FOLDERS: [&str; 2] = ["/tmp", "/var/run/postgresql"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Host {
-    Tcp { name: String, port: u16 },
+    /// `name` is what certificates and the password file go by. It is looked up unless there is an `ip`.
+    Tcp {
+        name: String,
+        ip: Option<String>,
+        port: u16,
+    },
     Unix(PathBuf),
+}
+
+impl Host {
+    /// The host and the port.
+    pub fn as_in_passfile(&self) -> (String, String) {
+        match self {
+            Self::Tcp { name, port, .. } => (name.clone(), port.to_string()),
+            Self::Unix(path) => {
+                let folder = path.parent().and_then(Path::to_str).filter(|it| !DEFAULT_SOCKET_FOLDERS.contains(it));
+                (folder.unwrap_or("localhost").into(), path.extension().unwrap_or_default().to_string_lossy().into())
+            }
+        }
+    }
 }
 
 impl fmt::Display for Host {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Tcp { name, port } if name.contains(':') => write!(f, "[{name}]:{port}"),
-            Self::Tcp { name, port } => write!(f, "{name}:{port}"),
+            Self::Tcp { name, port, .. } if name.contains(':') => write!(f, "[{name}]:{port}"),
+            Self::Tcp { name, port, .. } => write!(f, "{name}:{port}"),
             Self::Unix(path) => path.display().fmt(f),
         }
     }
@@ -67,149 +58,110 @@ pub enum Wanted {
     PreferStandby,
 }
 
+/// `channel_binding`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Binding {
+    Disable,
+    Prefer,
+    Require,
+}
+
 #[derive(Clone, Debug)]
 pub struct Address {
     pub hosts: Vec<Host>,
     pub user: String,
     pub database: String,
     pub password: Option<SecretString>,
+    pub passfile: PathBuf,
     pub options: Option<String>,
     pub connect_timeout: Duration,
     pub wanted: Wanted,
+    pub tls: Tls,
+    pub binding: Binding,
+    /// The ways to log in that `require_auth` leaves.
+    pub methods: Vec<&'static str>,
+    pub read_at: Instant,
+    /// For each `Purpose`, whether these secrets have been good for it.
+    pub was_admitted: Arc<[AtomicBool; 2]>,
 }
 
 impl Address {
-    pub fn parse(text: &str) -> Result<Self> {
-        Self::parse_with(text, |name| std::env::var(name).ok()).map_err(|why| {
-            Error::settings(format!("reader.url {why}"), "write it as postgres://user:password@host:5432/database")
+    pub fn of(settings: &Settings) -> Result<Self> {
+        let given = Parameters::gather(settings.reader.url.expose(), &settings.folder, |name| std::env::var(name).ok());
+        given.and_then(|given| Self::read(&given)).map_err(|why| {
+            let fix = "write it as postgres://user:password@host:5432/database, and check the PG variables";
+            Error::settings(format!("reader.url {why}"), fix)
         })
     }
 
-    /// No error quotes a value, which could be part of a password.
-    fn parse_with(text: &str, variable: impl Fn(&str) -> Option<String>) -> Result<Self, String> {
-        let text = text.trim();
-        let is_ours = |scheme: &str| ["postgres", "postgresql"].iter().any(|ours| scheme.eq_ignore_ascii_case(ours));
-        let mut given = match text.split_once("://") {
-            Some((scheme, rest)) if is_ours(scheme) => url_parameters(rest)?,
-            _ => pair_parameters(text)?,
-        };
-        given.retain(|key, value| !value.is_empty() && !OVERRIDDEN.contains(&key.as_str()));
-        if given.keys().any(|key| PARAMETERS.iter().all(|(known, _)| key != known)) {
-            let known = PARAMETERS.map(|(key, _)| key).join(", ");
-            return Err(format!("has a parameter other than {known}"));
-        }
-        for (key, name) in PARAMETERS {
-            if let Some(value) = variable(name).filter(|value| !value.is_empty()) {
-                given.entry(key.into()).or_insert(value);
-            }
-        }
-        let get = |key: &str| given.get(key).map(String::as_str);
-        if !matches!(get("sslmode"), None | Some("disable" | "allow" | "prefer"))
-            || get("channel_binding") == Some("require")
-        {
-            return Err("asks for TLS, which the connection to PostgreSQL does not have".into());
-        }
-        let user = get("user").map(String::from).or_else(|| variable("USER")).ok_or("names no user")?;
-        let hosts = hosts(get("hostaddr").or(get("host")).unwrap_or(""), get("port").unwrap_or(""))?;
-        let seconds: u64 =
-            get("connect_timeout").unwrap_or("0").parse().map_err(|_| "has a connect_timeout that is no number")?;
+    fn read(given: &Parameters) -> Result<Self, String> {
+        let user = given.get("user").ok_or("names no user")?;
+        let hosts = hosts(given)?;
+        let seconds = given.get("connect_timeout").unwrap_or("0").parse::<u32>();
+        let seconds = seconds.map_err(|_| "has a connect_timeout that is no number")?;
+        let wanted = [
+            ("any", Wanted::Any),
+            ("primary", Wanted::Primary),
+            ("read-write", Wanted::Primary),
+            ("standby", Wanted::Standby),
+            ("read-only", Wanted::Standby),
+            ("prefer-standby", Wanted::PreferStandby),
+        ];
+        let wanted = given.choice("target_session_attrs", &wanted)?;
+        let bindings = [("disable", Binding::Disable), ("prefer", Binding::Prefer), ("require", Binding::Require)];
+        given.choice("gssencmode", &[("disable", ()), ("prefer", ())])?;
         Ok(Self {
-            database: get("dbname").unwrap_or(&user).into(),
-            password: get("password").map(SecretString::from),
-            options: get("options").map(String::from),
-            connect_timeout: Duration::from_secs(if seconds == 0 { 10 } else { seconds }),
-            wanted: match get("target_session_attrs") {
-                None if hosts.len() > 1 => Wanted::Primary,
-                None | Some("any") => Wanted::Any,
-                Some("primary" | "read-write") => Wanted::Primary,
-                Some("standby" | "read-only") => Wanted::Standby,
-                Some("prefer-standby") => Wanted::PreferStandby,
-                Some(_) => return Err("has an unknown target_session_attrs".into()),
-            },
+            user: user.into(),
+            database: given.get("dbname").unwrap_or(user).into(),
+            password: given.get("password").map(SecretString::from),
+            passfile: given.path("passfile").unwrap_or_else(|| given.home.join(".pgpass")),
+            options: given.get("options").map(String::from),
+            connect_timeout: Duration::from_secs(if seconds == 0 { 10 } else { seconds.into() }),
+            wanted: wanted.unwrap_or(if hosts.len() > 1 { Wanted::Primary } else { Wanted::Any }),
             hosts,
-            user,
+            tls: Tls::read(given)?,
+            binding: given.choice("channel_binding", &bindings)?.unwrap_or(Binding::Prefer),
+            methods: methods(given.get("require_auth"))?,
+            read_at: Instant::now(),
+            was_admitted: Arc::default(),
         })
     }
 }
 
-fn hosts(names: &str, ports: &str) -> Result<Vec<Host>, String> {
-    let ports: Vec<&str> = ports.split(',').map(str::trim).collect();
-    let names: Vec<&str> = names.split(',').map(str::trim).collect();
-    if ports.len() != 1 && ports.len() != names.len() {
-        return Err("has not one port for each host".into());
+fn hosts(given: &Parameters) -> Result<Vec<Host>, String> {
+    let list =
+        |text: Option<&str>| text.unwrap_or("").split(',').map(|item| item.trim().into()).collect::<Vec<String>>();
+    let (ips, ports) = (list(given.get("hostaddr")), list(given.get("port")));
+    let names = list(given.get("host").or(given.get("hostaddr")));
+    if ports.len() != 1 && ports.len() != names.len() || ips != [""] && ips.len() != names.len() {
+        return Err("has not one port, and one hostaddr or none, for each host".into());
     }
-    let host = |(name, port): (&&str, &&str)| {
+    let host = |((name, ip), port): ((&String, &String), &String)| {
         let port = if port.is_empty() { Ok(5432) } else { port.parse::<u16>() };
         let port = port.map_err(|_| "has a port that is no number (percent-encode / ? and @ in a password)")?;
         let socket = |folder: &str| Path::new(folder).join(format!(".s.PGSQL.{port}"));
-        Ok(match *name {
-            "" => Host::Unix(socket(if socket("/tmp").exists() { "/tmp" } else { "/var/run/postgresql" })),
-            folder if folder.starts_with('/') => Host::Unix(socket(folder)),
-            name => Host::Tcp { name: name.into(), port },
+        Ok(match (name.as_str(), Some(ip.clone()).filter(|ip| !ip.is_empty())) {
+            ("", None) => {
+                let [own_build, packaged] = DEFAULT_SOCKET_FOLDERS.map(socket);
+                Host::Unix(if own_build.exists() { own_build } else { packaged })
+            }
+            (folder, None) if folder.starts_with('/') => Host::Unix(socket(folder)),
+            ("", Some(ip)) => Host::Tcp { name: ip, ip: None, port },
+            (name, ip) => Host::Tcp { name: name.into(), ip, port },
         })
     };
-    names.iter().zip(ports.iter().cycle()).map(host).collect()
+    names.iter().zip(ips.iter().cycle()).zip(ports.iter().cycle()).map(host).collect()
 }
 
-fn url_parameters(rest: &str) -> Result<Parameters, String> {
-    let decode = |text: &str| {
-        percent_decode_str(text).decode_utf8().map(String::from).map_err(|_| "has a %-escape that is not UTF-8")
-    };
-    let mut found = Parameters::new();
-    let before_path = &rest[..rest.find('/').unwrap_or(rest.len())];
-    let rest = match before_path.rsplit_once('@') {
-        Some((login, _)) => {
-            let (user, password) = login.split_once(':').unwrap_or((login, ""));
-            found.extend([("user".into(), decode(user)?), ("password".into(), decode(password)?)]);
-            &rest[login.len() + 1..]
-        }
-        None => rest,
-    };
-    let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
-    let (servers, database) = rest.split_once('/').unwrap_or((rest, ""));
-    let (mut names, mut ports) = (Vec::new(), Vec::new());
-    for server in servers.split(',') {
-        let (name, port) = match server.strip_prefix('[').and_then(|bracketed| bracketed.split_once(']')) {
-            Some((name, port)) => (name, port.trim_start_matches(':')),
-            None => server.split_once(':').unwrap_or((server, "")),
-        };
-        names.push(decode(name)?);
-        ports.push(port);
-    }
-    found.extend([
-        ("host".into(), names.join(",")),
-        ("port".into(), ports.join(",")),
-        ("dbname".into(), decode(database)?),
-    ]);
-    for pair in query.split('&').filter(|pair| !pair.is_empty()) {
-        let (key, value) = pair.split_once('=').ok_or("has a parameter without a value")?;
-        found.insert(decode(key)?, decode(value)?);
-    }
-    Ok(found)
-}
-
-fn pair_parameters(mut rest: &str) -> Result<Parameters, String> {
-    let mut found = Parameters::new();
-    while !rest.is_empty() {
-        let (key, after) = rest.split_once('=').ok_or("is neither a postgres:// URL nor key=value pairs")?;
-        let after = after.trim_start();
-        let quoted = after.starts_with('\'');
-        let mut characters = after[usize::from(quoted)..].chars();
-        let mut value = String::new();
-        loop {
-            match characters.next() {
-                Some('\\') => value.extend(characters.next()),
-                Some('\'') if quoted => break,
-                Some(space) if !quoted && space.is_whitespace() => break,
-                Some(other) => value.push(other),
-                None if quoted => return Err("has a quote that is not closed".into()),
-                None => break,
-            }
-        }
-        found.insert(key.trim().into(), value);
-        rest = characters.as_str().trim_start();
-    }
-    Ok(found)
+/// `require_auth` lists those that are allowed, or with `!` those that are not.
+fn methods(required: Option<&str>) -> Result<Vec<&'static str>, String> {
+    const ALL: [&str; 7] = ["password", "md5", "scram-sha-256", "none", "gss", "sspi", "oauth"];
+    let Some(required) = required else { return Ok(ALL.into()) };
+    let mark = if required.starts_with('!') { "!" } else { "" };
+    let listed = required.split(',').map(|item| item.trim().strip_prefix(mark).filter(|name| ALL.contains(name)));
+    let listed: Option<Vec<_>> = listed.collect();
+    let listed = listed.ok_or_else(|| format!("takes for require_auth only {}, all with ! or none", ALL.join(", ")))?;
+    Ok(ALL.into_iter().filter(|name| listed.contains(name) == mark.is_empty()).collect())
 }
 
 #[cfg(test)]
@@ -218,8 +170,14 @@ mod tests {
 
     use super::*;
 
+    use crate::reader::postgres::tls::Mode;
+
+    fn parse(text: &str) -> Result<Address, String> {
+        Address::read(&Parameters::gather(text, Path::new("/"), |name| (name == "PGUSER").then(|| "fallback".into()))?)
+    }
+
     fn summary(text: &str) -> Result<String, String> {
-        let address = Address::parse_with(text, |name| (name == "PGUSER").then(|| "fallback".into()))?;
+        let address = parse(text)?;
         let hosts: Vec<_> = address.hosts.iter().map(Host::to_string).collect();
         let password = address.password.as_ref().map_or("", |password| password.expose_secret());
         Ok(format!("{}|{password}|{}|{}", address.user, hosts.join(" "), address.database))
@@ -246,7 +204,25 @@ mod tests {
     }
 
     #[test]
-    fn a_demand_for_tls_is_never_met_in_plain_text() {
-        assert!(summary("postgres://h/d?sslmode=require").unwrap_err().contains("TLS"));
+    fn a_demand_for_safety_is_met_or_refused() {
+        for text in ["postgres://h/d?ssl=true", "host=h requiressl=1", "host=h SSLMode=REQUIRE"] {
+            assert_eq!(parse(text).unwrap().tls.mode, Mode::Require, "{text}");
+        }
+        assert_eq!(parse("host=h sslrootcert=system").unwrap().tls.mode, Mode::VerifyFull);
+        assert_eq!(
+            parse("host=h require_auth=!password,!none,!gss,!sspi,!oauth").unwrap().methods,
+            ["md5", "scram-sha-256"]
+        );
+        for text in [
+            "sslmode=verify",
+            "sslrootcert=system sslmode=require",
+            "sslnegotiation=direct",
+            "gssencmode=require",
+            "sslcertmode=require",
+            "require_auth=md5,!none",
+            "requirepeer=postgres",
+        ] {
+            assert!(parse(text).is_err(), "{text}");
+        }
     }
 }

@@ -2,22 +2,26 @@
 
 use std::io;
 use std::str::FromStr;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::BytesMut;
-use postgres_protocol::authentication::{md5_hash, sasl};
 use postgres_protocol::message::frontend;
-use secrecy::ExposeSecret;
 
 use super::address::{Address, Host};
+use super::login::Login;
 use super::refusal::Refusal;
 use super::socket::Socket;
+use super::tls::{self, Mode, Started};
 use super::wire::{Fields, Filled, Inbox, malformed};
 use crate::cancel::Cancel;
-use crate::error::{Error, Result};
+use crate::error::{Error, Kind, Result};
 
 /// How long the server may stay silent in an ordinary statement.
 const PATIENCE: Duration = Duration::from_secs(30);
+
+/// After this long, secrets that are refused are read again before the refusal counts.
+const SECRETS_AGE: Duration = Duration::from_secs(60);
 
 /// Settings that override the database's and the role's: the text of values must not depend on those, and their
 /// time-outs are meant for applications. `lc_monetary` is pinned later, once its own scale has been read.
@@ -63,30 +67,19 @@ pub struct Connection {
 
 impl Connection {
     pub fn open(address: &Address, host: &Host, name: &str, purpose: Purpose, cancel: &Cancel) -> Result<Self> {
-        let socket = Socket::connect(host, address.connect_timeout, cancel).map_err(|error| {
-            cancel.check().err().unwrap_or_else(|| {
-                Error::retry(format!("cannot reach PostgreSQL at {host}: {error}"))
-                    .with_fix("check that the server runs, and the host and port in reader.url")
-            })
-        })?;
-        let mut this = Self {
-            socket,
-            inbox: Inbox::default(),
-            host: host.clone(),
-            patience: address.connect_timeout,
-            version: 0,
-            standby: false,
-            encoding: String::new(),
-            money_scale: 2,
-            pid: 0,
-        };
         let mut parameters =
             vec![("user", &*address.user), ("database", &address.database), ("application_name", name)];
         parameters.extend(address.options.as_deref().map(|options| ("options", options)));
         parameters.extend((purpose == Purpose::Replication).then_some(("replication", "database")));
         parameters.extend(SESSION);
-        this.send(|out| frontend::startup_message(parameters, out))?;
-        this.log_in(address)?;
+        let mut this = Self::enter(address, host, &parameters, cancel).map_err(|error| {
+            // The secrets may have been rotated. A new start reads them again, and stops if those fail too.
+            let admitted = address.was_admitted.each_ref().map(|flag| flag.load(Relaxed));
+            let worked =
+                admitted[purpose as usize] || admitted.contains(&true) && address.read_at.elapsed() > SECRETS_AGE;
+            if error.kind == Kind::Stop && worked { Error { kind: Kind::Retry, ..error } } else { error }
+        })?;
+        address.was_admitted[purpose as usize].store(true, Relaxed);
         if this.version < 14 {
             return Err(Error::stop(format!("PostgreSQL {} is too old", this.version), "use version 14 or later"));
         }
@@ -100,55 +93,75 @@ impl Connection {
         Ok(this)
     }
 
-    fn log_in(&mut self, address: &Address) -> Result<()> {
-        let password = || {
-            address.password.as_ref().map(|password| password.expose_secret().as_bytes()).ok_or_else(|| {
-                Error::stop(
-                    format!("PostgreSQL wants a password for user {}", address.user),
-                    "put it in reader.url (postgres://user:${DB_PASSWORD}@host/database) or in PGPASSWORD",
-                )
+    /// With `allow` and `prefer`, a refusal is followed by a try the other way, as in libpq.
+    fn enter(address: &Address, host: &Host, parameters: &[(&str, &str)], cancel: &Cancel) -> Result<Self> {
+        let mode = if matches!(host, Host::Unix(_)) { Mode::Disable } else { address.tls.mode };
+        let attempt = |asks_for_tls: bool| {
+            let mut this = Self::dial(address, host, cancel).map_err(|error| (error, false))?;
+            let started = match host {
+                Host::Tcp { name, .. } if asks_for_tls => address
+                    .tls
+                    .start(&mut this.socket, name, this.patience)
+                    .unwrap_or_else(|error| Err(this.lost(error))),
+                _ => Ok(Started::No),
+            };
+            let as_asked = matches!(started, Ok(Started::No)) != asks_for_tls;
+            let entered = started.and_then(|started| this.log_in(address, parameters, started));
+            entered.map(|()| this).map_err(|error| match tls::cure_for(&error.cause) {
+                Some(fix) => (Error::stop(error.cause, fix), as_asked),
+                None => (error, as_asked),
             })
         };
-        let unproven = |error: io::Error| {
-            Error::stop(format!("the server's SCRAM proof is wrong: {error}"), "check the host in reader.url")
+        let (first, as_asked) = match attempt(mode >= Mode::Prefer) {
+            Ok(this) => return Ok(this),
+            Err(failure) => failure,
         };
-        let mut scram = None;
+        if !(as_asked && first.kind == Kind::Stop && matches!(mode, Mode::Allow | Mode::Prefer)) {
+            return Err(first);
+        }
+        attempt(mode == Mode::Allow).map_err(|(second, _)| match second.kind {
+            Kind::Stop if second.cause != first.cause => {
+                let (with, without) = if mode == Mode::Prefer { (first, second) } else { (second, first) };
+                Error { cause: format!("{}; and without TLS: {}", with.cause, without.cause), ..with }
+            }
+            _ => second,
+        })
+    }
+
+    fn dial(address: &Address, host: &Host, cancel: &Cancel) -> Result<Self> {
+        let socket = Socket::connect(host, address.connect_timeout, cancel).map_err(|error| {
+            cancel.check().err().unwrap_or_else(|| {
+                Error::retry(format!("cannot reach PostgreSQL at {host}: {error}"))
+                    .with_fix("check that the server runs, and the host and port in reader.url")
+            })
+        })?;
+        Ok(Self {
+            socket,
+            inbox: Inbox::default(),
+            host: host.clone(),
+            patience: address.connect_timeout,
+            version: 0,
+            standby: false,
+            encoding: String::new(),
+            money_scale: 2,
+            pid: 0,
+        })
+    }
+
+    fn log_in(&mut self, address: &Address, parameters: &[(&str, &str)], tls: Started) -> Result<()> {
+        match self.send(|out| frontend::startup_message(parameters.iter().copied(), out)) {
+            // A server that has hung up over our certificate has said so, and reading finds that.
+            Err(error) if error.kind != Kind::Retry => return Err(error),
+            _ => {}
+        }
+        let host = self.host.clone();
+        let mut login = Login::new(address, &host, if let Started::Yes(hash) = tls { hash } else { None });
         loop {
             let (tag, body) = self.receive()?;
             let body = body.0.to_vec();
             let mut body = Fields(&body);
             match tag {
-                b'R' => match (body.u32()?, &mut scram) {
-                    (0, None) => {}
-                    (3, None) => {
-                        let password = password()?;
-                        self.send(|out| frontend::password_message(password, out))?;
-                    }
-                    (5, None) => {
-                        let hash = md5_hash(address.user.as_bytes(), password()?, body.u32()?.to_be_bytes());
-                        self.send(|out| frontend::password_message(hash.as_bytes(), out))?;
-                    }
-                    (10, None) => {
-                        let exchange = sasl::ScramSha256::new(password()?, sasl::ChannelBinding::unsupported());
-                        self.send(|out| frontend::sasl_initial_response(sasl::SCRAM_SHA_256, exchange.message(), out))?;
-                        scram = Some(exchange);
-                    }
-                    (11, Some(exchange)) => {
-                        exchange.update(body.0).map_err(unproven)?;
-                        self.send(|out| frontend::sasl_response(exchange.message(), out))?;
-                    }
-                    (12, Some(exchange)) => {
-                        exchange.finish(body.0).map_err(unproven)?;
-                        scram = None;
-                    }
-                    (_, Some(_)) => return Err(malformed()),
-                    (method, None) => {
-                        return Err(Error::stop(
-                            format!("PostgreSQL asks for a kind of login that the publisher lacks (code {method})"),
-                            "give this user scram-sha-256 in pg_hba.conf",
-                        ));
-                    }
-                },
+                b'R' => self.socket.write(&login.answer(body)?, self.patience).map_err(|error| self.lost(error))?,
                 b'S' => match (body.text()?, body.text().unwrap_or("")) {
                     ("server_version", text) => {
                         let major = text.split(|c: char| !c.is_ascii_digit()).next().unwrap_or("");
@@ -160,7 +173,7 @@ impl Connection {
                 },
                 b'K' => self.pid = body.u32()?,
                 b'E' => return Err(Refusal::parse(body)?.into()),
-                b'Z' if scram.is_none() => return Ok(()),
+                b'Z' if login.is_done() => return Ok(()),
                 b'N' | b'v' => {}
                 _ => return Err(malformed()),
             }

@@ -19,7 +19,7 @@ pub struct Server {
 impl Server {
     /// Returns the server with an SQL connection to it.
     pub fn choose(settings: &Settings, cancel: &Cancel) -> Result<(Self, Connection)> {
-        let address = Address::parse(settings.reader.url.expose())?;
+        let address = Address::of(settings)?;
         let application = format!("cdcPublisher {}", settings.name);
         let (mut second_best, mut faults) = (None, Vec::new());
         for host in &address.hosts {
@@ -45,7 +45,7 @@ impl Server {
 
     /// The same server, with the login that `settings` hold now.
     pub fn with_login(&self, settings: &Settings) -> Result<Self> {
-        Ok(Self { address: Address::parse(settings.reader.url.expose())?, ..self.clone() })
+        Ok(Self { address: Address::of(settings)?, ..self.clone() })
     }
 
     pub fn connect(&self, purpose: Purpose, cancel: &Cancel) -> Result<Connection> {

@@ -5,6 +5,7 @@ use std::net::{Shutdown, ToSocketAddrs};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use openssl::ssl::{ErrorCode, Ssl, SslStream};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use socket2::{Domain, SockAddr, TcpKeepalive, Type};
 
@@ -14,15 +15,40 @@ use crate::cancel::{Cancel, TICK, locked};
 #[derive(Clone)]
 pub struct Socket {
     socket: Arc<socket2::Socket>,
+    /// Locked only for calls that do not wait, so that a waiting reader holds up no writer.
+    tls: Option<Encrypted>,
     /// Keeps the writers' messages apart.
     writing: Arc<Mutex<()>>,
     cancel: Cancel,
 }
 
+pub type Encrypted = Arc<Mutex<SslStream<Bare>>>;
+
+/// What TLS reads and writes.
+pub struct Bare(Arc<socket2::Socket>);
+
+impl Read for Bare {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        (&*self.0).read(buffer)
+    }
+}
+
+impl Write for Bare {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        (&*self.0).write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 impl Socket {
     pub fn connect(host: &Host, timeout: Duration, cancel: &Cancel) -> io::Result<Self> {
         let addresses = match host {
-            Host::Tcp { name, port } => (name.as_str(), *port).to_socket_addrs()?.map(SockAddr::from).collect(),
+            Host::Tcp { name, ip, port } => {
+                (ip.as_deref().unwrap_or(name), *port).to_socket_addrs()?.map(SockAddr::from).collect()
+            }
             Host::Unix(path) => vec![SockAddr::unix(path)?],
         };
         let mut outcome = Err(ErrorKind::AddrNotAvailable.into());
@@ -40,7 +66,7 @@ impl Socket {
             let probe = Duration::from_secs(5);
             socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(probe).with_interval(probe).with_retries(4))?;
         }
-        let this = Self { socket: Arc::new(socket), writing: Arc::default(), cancel: cancel.clone() };
+        let this = Self { socket: Arc::new(socket), tls: None, writing: Arc::default(), cancel: cancel.clone() };
         match this.socket.connect(address) {
             Err(error) if error.raw_os_error() == Some(rustix::io::Errno::INPROGRESS.raw_os_error()) => {
                 if !this.wait(PollFlags::OUT, timeout)? {
@@ -52,10 +78,44 @@ impl Socket {
         }
     }
 
+    /// Shakes hands, and returns the session with how that ended. To be called before the socket is cloned.
+    pub fn encrypt(&mut self, session: Ssl, patience: Duration) -> io::Result<(Encrypted, io::Result<()>)> {
+        let mut stream = SslStream::new(session, Bare(self.socket.clone()))?;
+        let shaken = loop {
+            let ready = match stream.connect() {
+                Err(error) if error.code() == ErrorCode::WANT_READ => PollFlags::IN,
+                Err(error) if error.code() == ErrorCode::WANT_WRITE => PollFlags::OUT,
+                outcome => break outcome.map_err(io::Error::other),
+            };
+            if !self.wait(ready, patience)? {
+                return Err(ErrorKind::TimedOut.into());
+            }
+        };
+        Ok((self.tls.insert(Arc::new(Mutex::new(stream))).clone(), shaken))
+    }
+
+    /// Less than a full buffer means that nothing more is there, with TLS too, which gives one record at a time.
+    fn read_now(&self, buffer: &mut [u8]) -> io::Result<usize> {
+        let Some(tls) = &self.tls else { return (&*self.socket).read(buffer) };
+        let (mut stream, mut filled) = (locked(tls), 0);
+        while filled < buffer.len() {
+            match stream.read(&mut buffer[filled..]) {
+                Ok(count @ 1..) => filled += count,
+                outcome if filled == 0 => return outcome,
+                _ => break,
+            }
+        }
+        Ok(filled)
+    }
+
+    fn write_now(&self, bytes: &[u8]) -> io::Result<usize> {
+        self.tls.as_ref().map_or_else(|| (&*self.socket).write(bytes), |tls| locked(tls).write(bytes))
+    }
+
     /// Reads what is there, waiting for it up to `patience`. Returns 0 if nothing came.
     pub fn read(&self, buffer: &mut [u8], patience: Duration) -> io::Result<usize> {
         loop {
-            match (&*self.socket).read(buffer) {
+            match self.read_now(buffer) {
                 Ok(0) => return Err(io::Error::new(ErrorKind::UnexpectedEof, "the server closed the connection")),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
                     if !self.wait(PollFlags::IN, patience)? {
@@ -70,7 +130,7 @@ impl Socket {
     pub fn write(&self, mut bytes: &[u8], patience: Duration) -> io::Result<()> {
         let _writing = locked(&self.writing);
         while !bytes.is_empty() {
-            match (&*self.socket).write(bytes) {
+            match self.write_now(bytes) {
                 Ok(written) => bytes = &bytes[written..],
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
                     if !self.wait(PollFlags::OUT, patience)? {

@@ -1,0 +1,120 @@
+//! Answers the server's demands for a login, as far as `channel_binding` and `require_auth` allow.
+
+use std::io;
+
+use bytes::BytesMut;
+use postgres_protocol::authentication::md5_hash;
+use postgres_protocol::authentication::sasl::{ChannelBinding, SCRAM_SHA_256, SCRAM_SHA_256_PLUS, ScramSha256};
+use postgres_protocol::message::frontend;
+use secrecy::{ExposeSecret, SecretString};
+
+use super::address::{Address, Binding, Host};
+use super::passfile;
+use super::wire::{Fields, malformed};
+use crate::error::{Error, Result};
+
+pub struct Login<'a> {
+    address: &'a Address,
+    host: &'a Host,
+    /// The hash of the server's certificate.
+    end_point: Option<Vec<u8>>,
+    step: Step,
+}
+
+enum Step {
+    Unasked,
+    Scram(Box<ScramSha256>),
+    Answered,
+    Admitted,
+}
+
+impl<'a> Login<'a> {
+    pub fn new(address: &'a Address, host: &'a Host, end_point: Option<Vec<u8>>) -> Self {
+        Self { address, host, end_point, step: Step::Unasked }
+    }
+
+    pub fn is_done(&self) -> bool {
+        matches!(self.step, Step::Admitted)
+    }
+
+    /// What to send in reply to an `Authentication` message, which may be nothing.
+    pub fn answer(&mut self, mut demand: Fields<'_>) -> Result<BytesMut> {
+        let unproven = |error: io::Error| {
+            Error::stop(format!("the server's SCRAM proof is wrong: {error}"), "check the host in reader.url")
+        };
+        let mut out = BytesMut::new();
+        let (step, written) = match (demand.u32()?, std::mem::replace(&mut self.step, Step::Answered)) {
+            (0, Step::Unasked) => (self.allow("none", false).map(|()| Step::Admitted)?, Ok(())),
+            (0, Step::Answered) => (Step::Admitted, Ok(())),
+            (3, Step::Unasked) => {
+                self.allow("password", false)?;
+                (Step::Answered, frontend::password_message(self.password()?.expose_secret().as_bytes(), &mut out))
+            }
+            (5, Step::Unasked) => {
+                self.allow("md5", false)?;
+                let (user, salt) = (self.address.user.as_bytes(), demand.u32()?.to_be_bytes());
+                let hash = md5_hash(user, self.password()?.expose_secret().as_bytes(), salt);
+                (Step::Answered, frontend::password_message(hash.as_bytes(), &mut out))
+            }
+            (10, Step::Unasked) => {
+                let offers_binding =
+                    demand.0.split(|&byte| byte == 0).any(|name| name == SCRAM_SHA_256_PLUS.as_bytes());
+                let (name, binding) = match self.end_point.take().filter(|_| self.address.binding != Binding::Disable) {
+                    Some(hash) if offers_binding => (SCRAM_SHA_256_PLUS, ChannelBinding::tls_server_end_point(hash)),
+                    // This lets the server notice if its offer was taken out on the way.
+                    Some(_) => (SCRAM_SHA_256, ChannelBinding::unrequested()),
+                    None => (SCRAM_SHA_256, ChannelBinding::unsupported()),
+                };
+                self.allow("scram-sha-256", name == SCRAM_SHA_256_PLUS)?;
+                let exchange = Box::new(ScramSha256::new(self.password()?.expose_secret().as_bytes(), binding));
+                let written = frontend::sasl_initial_response(name, exchange.message(), &mut out);
+                (Step::Scram(exchange), written)
+            }
+            (11, Step::Scram(mut exchange)) => {
+                exchange.update(demand.0).map_err(unproven)?;
+                let written = frontend::sasl_response(exchange.message(), &mut out);
+                (Step::Scram(exchange), written)
+            }
+            (12, Step::Scram(mut exchange)) => {
+                (exchange.finish(demand.0).map(|()| Step::Answered).map_err(unproven)?, Ok(()))
+            }
+            (method, Step::Unasked) => {
+                return Err(Error::stop(
+                    format!("PostgreSQL asks for a kind of login that the publisher lacks (code {method})"),
+                    "give this user scram-sha-256 or cert in pg_hba.conf",
+                ));
+            }
+            _ => return Err(malformed()),
+        };
+        self.step = step;
+        written.map_err(|_| Error::settings("the password holds a NUL character", "take it out"))?;
+        Ok(out)
+    }
+
+    fn allow(&self, method: &str, is_bound: bool) -> Result<()> {
+        if self.address.binding == Binding::Require && !is_bound {
+            return Err(Error::stop(
+                format!("channel_binding=require, but PostgreSQL's login method is {method}, without channel binding"),
+                "use TLS, and give this user scram-sha-256 in pg_hba.conf",
+            ));
+        }
+        if !self.address.methods.contains(&method) {
+            return Err(Error::stop(
+                format!("PostgreSQL's login method is {method}, which require_auth rules out"),
+                "change this user's method in pg_hba.conf, or require_auth in reader.url",
+            ));
+        }
+        Ok(())
+    }
+
+    fn password(&self) -> Result<SecretString> {
+        let Address { password, passfile, user, database, .. } = self.address;
+        let (host, port) = self.host.as_in_passfile();
+        password.clone().map_or_else(|| passfile::look_up(passfile, [&host, &port, database, user]), Ok).map_err(|why| {
+            Error::stop(
+                format!("PostgreSQL wants a password for user {user}, and {} {why}", passfile.display()),
+                "put it in reader.url (postgres://user:${DB_PASSWORD}@host/database), in PGPASSWORD or in that file",
+            )
+        })
+    }
+}
