@@ -1,9 +1,14 @@
 """What the tests of TLS and logins share."""
 
 import itertools
+import re
 
 SECRET = "hunter2"
 """Every password, passphrase and token of these tests has this in it, right or wrong, and no output may."""
+
+
+def last_error(log):
+    return log[re.search(r"(?m)^error: ", log).end() :]
 
 
 class Trial:
@@ -35,8 +40,10 @@ class Trial:
         self.publisher.new_messages()
 
     def is_refused(self, *words, code=1):
-        """It ends by itself, which a publisher that retries never does."""
-        error = self.publisher.catch_up(code=code).stderr.rpartition("\nerror: ")[2]
+        """At the first try."""
+        log = self.publisher.catch_up(code=code).stderr
+        error = last_error(log)
+        assert "; retrying" not in log, error
         assert all(word in error for word in (*words, "fix: ")), error
         self.keeps_secrets()
 

@@ -7,8 +7,8 @@ from contextlib import suppress
 import pytest
 import requests
 from confluent_kafka.schema_registry import SchemaRegistryClient
-from secured import SECRET, Trial
 
+from secured import SECRET, Trial
 from testbed.certificates import Certificate
 from testbed.ports import is_listening
 
@@ -56,7 +56,11 @@ def test_logins_over_tls(publisher):
 
 
 def test_a_login_needs_all_its_parts(publisher):
-    for setting, words in [("username=ops", "needs http.password"), ("token=", "is empty"), ("key_file=k", "cert_file")]:
+    for setting, words in [
+        ("username=ops", "needs http.password"),
+        ("token=", "is empty"),
+        ("key_file=k", "cert_file"),
+    ]:
         assert words in publisher.catch_up("--set", f"http.{setting}", code=2).stderr
 
 

@@ -1,12 +1,11 @@
 """TLS, logins and rights on Kafka. One test runs all the checks below it, so that they share one broker."""
 
-import re
 from contextlib import closing
 
 import pytest
 import requests
-from secured import SECRET, Trial
 
+from secured import SECRET, Trial, last_error
 from testbed.certificates import Certificate
 from testbed.oidc import OidcServer
 from testbed.secured_kafka import PACKAGE, SecuredKafka
@@ -231,7 +230,7 @@ def a_rotated_password_is_read_again(trial):
 
     trial.kafka.set_password("cdc", PASSWORD)
     assert publisher.wait() == 1
-    assert re.search(r"\nerror: .*refused the login", publisher.process.log)
+    assert "refused the login" in last_error(publisher.process.log)
     trial.keeps_secrets()
 
 

@@ -4,8 +4,7 @@ import os
 import shutil
 from contextlib import closing
 
-from secured import SECRET, Trial
-
+from secured import SECRET, Trial, last_error
 from testbed import PostgresServer, wait_until
 from testbed.certificates import Certificate
 
@@ -55,7 +54,11 @@ def test_a_secured_database(cleanup, make_publisher, kafka, subtests):
     authority = Certificate.make("authority")
     own = Certificate.make("db", authority, "DNS:*.db.invalid,IP:127.0.0.1")
     server = cleanup.enter_context(closing(PostgresServer({"ssl_min_protocol_version": "TLSv1.3"})))
-    for setting, file in {"ssl_cert_file": own.file, "ssl_key_file": own.key_file, "ssl_ca_file": authority.file}.items():
+    for setting, file in {
+        "ssl_cert_file": own.file,
+        "ssl_key_file": own.key_file,
+        "ssl_ca_file": authority.file,
+    }.items():
         server.settings[setting] = copy = shutil.copy(file, server.folder / setting)
         os.chown(copy, server.folder.stat().st_uid, -1)
     server.start().sql("create role by_certificate; create role with_tls; create role without_tls")
@@ -100,7 +103,9 @@ def the_servers_certificate(trial):
     trial.named("other.invalid", sslmode="verify-ca").publishes()
     trial.named("other.invalid", sslmode="verify-full").is_refused("is not accepted: hostname mismatch")
     trial.named("127.0.0.2", sslmode="verify-full").is_refused("is not accepted: IP address mismatch")
-    trial.named("127.0.0.1", sslmode="verify-ca", sslcrl=trial.authority.revoking(trial.servers_own)).is_refused("revoked")
+    trial.named("127.0.0.1", sslmode="verify-ca", sslcrl=trial.authority.revoking(trial.servers_own)).is_refused(
+        "revoked"
+    )
     for mode in ["require", "verify-ca"]:
         trial.connect(sslmode=mode, sslrootcert=stranger).is_refused("is not accepted", "sslrootcert")
     trial.connect(sslmode="verify-ca").is_refused("root.crt cannot be read", code=2)
@@ -111,7 +116,9 @@ def the_servers_certificate(trial):
 
 def client_certificates(trial):
     def showing(certificate, key=None, **more):
-        return trial.connect(sslmode="require", password=None, sslcert=certificate.file, sslkey=key or certificate.key_file, **more)
+        return trial.connect(
+            sslmode="require", password=None, sslcert=certificate.file, sslkey=key or certificate.key_file, **more
+        )
 
     own = Certificate.make(trial.user, Certificate.make("department", trial.authority))
     locked = own.key_as("locked.pem", "-passout", f"pass:{PASSWORD}")
@@ -123,7 +130,11 @@ def client_certificates(trial):
     showing(Certificate.make(trial.user)).is_refused("unknown ca", "sslcert")
     showing(Certificate.make("someone else", trial.authority)).is_refused("certificate authentication failed")
     trial.connect(sslmode="require").is_refused("requires a valid client certificate")
-    for name, file in {"postgresql.crt": own.file, "postgresql.key": own.key_file, "root.crt": trial.authority.file}.items():
+    for name, file in {
+        "postgresql.crt": own.file,
+        "postgresql.key": own.key_file,
+        "root.crt": trial.authority.file,
+    }.items():
         shutil.copy(file, trial.home / ".postgresql" / name)
     trial.connect(sslmode="verify-full", password=None).publishes()
 
@@ -178,7 +189,9 @@ def much_data(trial):
     publisher.wait_for_messages(3000)
     db.sql(fill, 3001, 6000)
     publisher.wait_confirmed()
-    sessions = "select bool_and(ssl), count(*) > 1 from pg_stat_ssl join pg_stat_activity using (pid) where usename = %s"
+    sessions = (
+        "select bool_and(ssl), count(*) > 1 from pg_stat_ssl join pg_stat_activity using (pid) where usename = %s"
+    )
     assert db.admin(sessions, trial.user) == [(True, True)]
     publisher.stop()
     rows = sorted((message.key["id"], message.value["after"]["body"]) for message in publisher.messages())
@@ -210,7 +223,7 @@ def a_rotated_password_is_read_again(trial):
 
     trial.set_password(f"{SECRET}-4")
     wait_until(lambda: db.admin(hang_up, trial.user) is not None and not publisher.running, "the publisher to stop")
-    assert "password authentication failed" in publisher.process.log.rpartition("\nerror: ")[2]
+    assert "password authentication failed" in last_error(publisher.process.log)
     trial.keeps_secrets()
 
 

@@ -246,14 +246,21 @@ fn silence(fault: &Fault, complaints: &Complaints, scene: &Scene) -> Error {
     let brokers = &scene.brokers;
     match complaints.recent() {
         Some(last) if last.is_refusal() && last.code == Code::Authentication => scene.login_refused(&last.reason),
-        Some(last) if last.is_refusal() && last.reason.contains("certificate verify failed") => scene.turned_away(
-            format!("the certificate of Kafka at {brokers} is not trusted, or is for another host: {}", last.reason),
-            "check ssl.ca.location or ssl.truststore.location, and that the certificate names the broker's host",
-        ),
-        Some(last) if last.is_refusal() => scene.turned_away(
-            format!("Kafka at {brokers} wants a client certificate that it trusts: {}", last.reason),
-            "set ssl.keystore.location, or ssl.certificate.location and ssl.key.location, to one from its authority",
-        ),
+        Some(last) if last.is_refusal() => {
+            // The rest of the reason is OpenSSL's own line numbers.
+            let broker = last.reason.split(": ").next().unwrap_or(brokers);
+            if last.reason.contains("certificate verify failed") {
+                scene.turned_away(
+                    format!("the certificate of Kafka at {broker} is not trusted, or is for another host"),
+                    "check ssl.ca.location or ssl.truststore.location, and that the certificate names the broker's host",
+                )
+            } else {
+                scene.turned_away(
+                    format!("Kafka at {broker} wants a client certificate that it trusts"),
+                    "set ssl.keystore.location, or ssl.certificate.location and ssl.key.location, to one from its authority",
+                )
+            }
+        }
         last => {
             let bare = fault.text == fault.code.to_string();
             let own = if bare { "it does not answer, or closes the connection" } else { &fault.text };
