@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::config;
 use crate::error::{Error, Result};
-use crate::model::{Cursor, Position, TableName, TableState};
+use crate::model::{Cursor, Lsn, Position, TableName, TableState};
 
 pub const VERSION: u32 = 1;
 pub const HEADER: &str = "cdc.checkpoint";
@@ -70,6 +70,11 @@ impl Checkpoint {
             surveyed: false,
             skip: BTreeSet::new(),
         }
+    }
+
+    /// How far the log is published, as the server counts.
+    pub fn reached(&self) -> Lsn {
+        self.cursor.lsn
     }
 
     /// Later checkpoints have a higher one.
@@ -151,7 +156,6 @@ pub fn damaged(place: &impl fmt::Display) -> Error {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Lsn;
 
     #[test]
     fn the_largest_checkpoint_fits_its_header() {

@@ -8,7 +8,7 @@ use super::{signals, terminal};
 use crate::config::{Encoding, Pattern, Source};
 use crate::error::{Error, Kind, Result};
 use crate::pipeline::Sketch;
-use crate::reader::postgres::session;
+use crate::reader;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,7 +31,7 @@ pub fn run(source: &Source, args: Args) -> Result<ExitCode> {
     if args.key {
         settings.connector.key_encoding = crate::config::KeyEncoding::Avro;
     }
-    let tables = session::describe(&settings, &signals::cancel_on_signal()?)?;
+    let tables = reader::describe(&settings, &signals::cancel_on_signal()?)?;
     if let Some(pattern) = args.tables.iter().find(|pattern| !tables.iter().any(|table| pattern.matches(&table.name))) {
         let fix = "write schema.table as the database spells it, and see reader.tables and reader.exclude";
         return Err(Error::settings(format!("\"{pattern}\" matches no table that is published"), fix));

@@ -200,9 +200,9 @@ impl Connector {
         }
         crash_point("after-commit");
         self.stats.committed(&mut self.tally);
-        let cursor = next.checkpoint.cursor;
+        let (reached, last) = (next.checkpoint.reached(), next.checkpoint.cursor.last);
         self.store.committed(next)?;
-        self.stats.checkpointed(cursor.lsn, cursor.last);
+        self.stats.checkpointed(reached, last);
         self.stats.waiting_since(None);
         self.waiting = false;
         for waiter in self.waiters.drain(..) {

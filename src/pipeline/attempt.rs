@@ -21,7 +21,7 @@ use crate::error::Result;
 use crate::formatter::Bindings;
 use crate::kafka::Cluster;
 use crate::model::{Table, TableStates};
-use crate::reader::postgres::session::{Hold, Reader, Session};
+use crate::reader::{Hold, Reader, Session};
 use crate::registry::Registry;
 use crate::stats::{State, Stats};
 
@@ -147,7 +147,7 @@ impl Attempt<'_> {
         connector.save(checkpoint.clone(), states.take_all())?;
         if checkpoint.phase == Phase::MakingSlot {
             crash_point("before-slot");
-            checkpoint.cursor.lsn = session.make_slot()?;
+            session.make_slot(checkpoint)?;
             crash_point("after-slot");
             checkpoint.phase = Phase::Streaming;
             connector.save(checkpoint.clone(), states.take_unsaved())?;

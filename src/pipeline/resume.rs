@@ -4,7 +4,7 @@ use crate::checkpoint::{Checkpoint, Found, Phase, Saved, Source, Tables};
 use crate::config::{Mode, Settings};
 use crate::error::{Error, Result};
 use crate::model::{Cursor, TableState};
-use crate::reader::postgres::session::Session;
+use crate::reader::Session;
 
 /// Stops if the checkpoint is another source's. It comes before the fence too, which would disturb that publisher.
 pub fn require_source(checkpoint: &Checkpoint, source: &Source, settings: &Settings) -> Result<()> {

@@ -14,7 +14,7 @@ use crate::connector::{Connector, Producer};
 use crate::error::{Error, Result};
 use crate::kafka::Cluster;
 use crate::model::{Cursor, Lsn, Position, TableName, TableStates};
-use crate::reader::postgres::session::{Hold, Session};
+use crate::reader::{Hold, Session};
 use crate::stats::Stats;
 
 /// Where a reset takes the new restart point from.
@@ -159,7 +159,8 @@ impl Stopped {
         connector.save(checkpoint.clone(), states.take_all())?;
         if origin == Origin::Now {
             session.prepare_slot()?;
-            (checkpoint.cursor.lsn, checkpoint.phase) = (session.make_slot()?, Phase::Streaming);
+            session.make_slot(&mut checkpoint)?;
+            checkpoint.phase = Phase::Streaming;
             connector.save(checkpoint.clone(), states.take_unsaved())?;
         }
         Ok(checkpoint.cursor)

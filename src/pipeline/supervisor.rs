@@ -13,8 +13,7 @@ use crate::checkpoint::{Checkpoint, Phase};
 use crate::config::{Settings, Source};
 use crate::connector::Lessons;
 use crate::error::{Error, Kind, Result};
-use crate::reader::Order;
-use crate::reader::postgres::session::Hold;
+use crate::reader::{Hold, Order};
 use crate::stats::{State, Stats, units};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);

@@ -1,9 +1,14 @@
 //! Reads a database: its log, and copies of its tables, merged into one ordered sequence of calls to a `Sink`.
 
 pub mod postgres;
-mod snapshot;
+mod session;
+pub mod snapshot;
 
 use std::sync::Arc;
+
+#[allow(unused_imports)]
+pub use session::database;
+pub use session::{Hold, Reader, Session, describe};
 
 use crate::error::{Error, Result};
 use crate::model::{Change, Cursor, Lsn, Op, Position, Table, TableName, TableStates, Transaction, Value};

@@ -3,66 +3,58 @@
 //! The table is locked before the snapshot is taken, or a rewrite could make it look empty. The log position is taken
 //! after the snapshot, so that the stream has carried every commit that the snapshot sees once it gets there.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::catalog::{Catalog, Described, KeyColumn, LEAVES};
 use super::connection::Purpose;
 use super::refusal::Refusal;
-use super::rows::{Rows, select};
 use super::server::{Server, VISIBLE_END};
 use super::sql::{self, identifier, list, literal};
 use super::wire::malformed;
 use crate::cancel::Cancel;
+use crate::config::Settings;
 use crate::error::{Error, Result};
-use crate::model::{Bookmark, Lsn, RowKey, TableName};
-use crate::reader::snapshot::Seen;
+use crate::model::{Bookmark, RowKey, Table, TableName};
+use crate::reader::snapshot::{Chunk, Database, Read, Rows, Seen, Tables, Want};
 
 /// A statement that sorts or filters a large table can be silent for long.
 const PATIENCE: Duration = Duration::from_secs(3600);
 
-pub enum Want<'a> {
-    /// A bookmark from another order of the table counts as none.
-    After {
-        bookmark: Option<&'a Bookmark>,
-        filter: Option<&'a str>,
-        limit: usize,
-    },
-    Keys(&'a [RowKey]),
+/// The tables of one server, with the columns and rows that one publication lets through.
+pub struct Published {
+    server: Server,
+    publication: String,
 }
 
-pub struct Chunk {
-    pub described: Described,
-    pub rows: Rows,
-    pub seen: Seen,
-    /// The stream has carried all that `seen` sees once it is here.
-    pub ready_at: Lsn,
-    /// That of the last row.
-    pub bookmark: Option<Bookmark>,
-    /// The rows reached the byte limit, and the rest was left unread. The connection is of no more use.
-    pub cut_short: bool,
-}
+impl Published {
+    pub fn new(server: &Server, settings: &Settings) -> Self {
+        Self { server: server.clone(), publication: settings.reader.publication.clone() }
+    }
 
-pub enum Read {
-    Chunk(Box<Chunk>),
-    /// The table is locked or gone.
-    NotNow,
-    Keyless,
-}
-
-impl Server {
     /// A connection for reading tables.
-    pub fn copy_connection(&self, publication: &str, cancel: &Cancel) -> Result<Catalog> {
-        let mut connection = self.connect(Purpose::Sql, cancel)?;
+    pub(super) fn catalog(&self, cancel: &Cancel) -> Result<Catalog> {
+        let mut connection = self.server.connect(Purpose::Sql, cancel)?;
         connection.query("SET lock_timeout = '2s'")?;
         connection.patience = PATIENCE;
-        Ok(Catalog::new(connection, publication))
+        Ok(Catalog::new(connection, &self.publication))
     }
 }
 
-impl Catalog {
+impl Database for Published {
+    fn connect(&self, cancel: &Cancel) -> Result<Box<dyn Tables>> {
+        Ok(Box::new(self.catalog(cancel)?))
+    }
+}
+
+impl Tables for Catalog {
+    fn describe(&mut self, table: &TableName) -> Result<Option<Arc<Table>>> {
+        Ok(Catalog::describe(self, &[table])?.pop().map(|described| described.table))
+    }
+
     /// Waits for the transactions that are writing the table now. The stream may have carried one of them already,
     /// since a commit is in the log before it is visible, or may never carry what it wrote before the table was added.
-    pub fn await_writers(&mut self, table: &TableName, cancel: &Cancel) -> Result<()> {
+    fn await_writers(&mut self, table: &TableName, cancel: &Cancel) -> Result<()> {
         self.connection.push_log()?;
         let running = "SELECT string_agg(x.transactionid::text, ',') FROM pg_locks x
             WHERE x.locktype = 'transactionid' AND x.mode = 'ExclusiveLock' AND x.granted";
@@ -91,8 +83,7 @@ impl Catalog {
         Ok(())
     }
 
-    /// Reads at least one row if there is any, and stops reading at `most_bytes`.
-    pub fn read_chunk(&mut self, table: &TableName, want: &Want<'_>, most_bytes: usize) -> Result<Read> {
+    fn read_chunk(&mut self, table: &TableName, want: &Want<'_>, most_bytes: usize) -> Result<Read> {
         let replayed = match self.connection.standby {
             true => self.connection.row("SELECT pg_last_wal_replay_lsn()")?.optional(0)?,
             false => None,
@@ -118,7 +109,7 @@ impl Catalog {
             if cut_short {
                 return Err(Error::cancelled());
             }
-            rows.push(row);
+            rows.push_packed(row.0);
             Ok(())
         });
         if !cut_short && let Err(refusal) = outcome? {
@@ -129,9 +120,12 @@ impl Catalog {
             bookmark = described.table.key_of(row).map(|key| Bookmark { order: order(&described), key });
             Ok(())
         })?;
-        Ok(Read::Chunk(Box::new(Chunk { described, rows, seen, ready_at: row.get(1)?, bookmark, cut_short })))
+        let (Described { table, estimated_rows, .. }, ready_at) = (described, row.get(1)?);
+        Ok(Read::Chunk(Box::new(Chunk { table, estimated_rows, rows, seen, ready_at, bookmark, cut_short })))
     }
+}
 
+impl Catalog {
     fn give_up(&mut self, refusal: Refusal) -> Result<Read> {
         if !refusal.is_lock_timeout() && !refusal.is_missing_table() {
             return Err(refusal.into());
@@ -152,6 +146,18 @@ fn seen(snapshot: &str) -> Result<Seen> {
 fn order(described: &Described) -> String {
     let columns = list(described.order.iter().map(|key| format!("{} {} {}", key.name, key.cast, key.collation)));
     format!("{} ({columns})", described.id)
+}
+
+/// Selects the columns and rows that the log carries. More conditions can follow, each after `AND`.
+pub(super) fn select(described: &Described) -> String {
+    format!(
+        "SELECT {} FROM {}{} WHERE ({})",
+        list(described.table.columns.iter().map(|column| identifier(&column.name))),
+        // A table's heirs are published under their own names.
+        if described.partitioned { "" } else { "ONLY " },
+        sql::table(&described.table.name),
+        described.filter.as_deref().unwrap_or("true")
+    )
 }
 
 fn statement(described: &Described, want: &Want<'_>) -> String {

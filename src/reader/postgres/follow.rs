@@ -1,10 +1,13 @@
 //! The reader's loop: passes the stream on, and between its transactions lets copies and surveys have their turn.
 
 use std::ops::ControlFlow;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::chunks::Published;
 use super::connection::Purpose;
 use super::decoder::{Event, Listener};
+use super::ranges::Exported;
 use super::server::Server;
 use super::slot::{self, Export, Lifetime};
 use super::stream::Stream;
@@ -65,7 +68,7 @@ pub fn follow(
     };
     if let Some(export) = fresh {
         let tables = this.copier.due_whole(this.sink);
-        this.copier.copy_whole(&export, &tables, Start::First, this.sink)?;
+        this.copier.copy_whole(&around.frozen(&export), &tables, Start::First, this.sink)?;
     }
     let (mut goal, mut nudge) = (None, Nudge::default());
     loop {
@@ -111,7 +114,7 @@ pub fn copy_only(around: &Surroundings<'_>, sink: &mut impl Sink) -> Result<()> 
         let tables = copier.due_whole(sink);
         if !tables.is_empty() {
             let export = Export::without_slot(around.server.connect(Purpose::Sql, around.cancel)?)?;
-            copier.copy_whole(&export, &tables, Start::First, sink)?;
+            copier.copy_whole(&around.frozen(&export), &tables, Start::First, sink)?;
         }
         copier.step(Lsn(u64::MAX), sink)?;
         if !copier.is_flowing() {
@@ -124,7 +127,12 @@ pub fn copy_only(around: &Surroundings<'_>, sink: &mut impl Sink) -> Result<()> 
 
 impl<'a> Surroundings<'a> {
     fn copier(&self) -> Copier<'a> {
-        Copier::new(Context::new(self.server, self.settings, self.cancel), self.stats)
+        let tables = Arc::new(Published::new(self.server, self.settings));
+        Copier::new(Context::new(tables, self.settings, self.cancel), self.stats)
+    }
+
+    fn frozen<'e>(&self, export: &'e Export) -> Exported<'e> {
+        Exported { tables: Published::new(self.server, self.settings), snapshot: &export.snapshot }
     }
 }
 
@@ -139,7 +147,7 @@ impl<S: Sink> Follower<'_, S> {
             return Ok(());
         }
         if let Some((export, tables)) = self.export.take_if(|(export, _)| export.point <= lsn) {
-            self.copier.copy_whole(&export, &tables, Start::Later, self.sink)?;
+            self.copier.copy_whole(&self.around.frozen(&export), &tables, Start::Later, self.sink)?;
         }
         self.copier.step(lsn, self.sink)
     }

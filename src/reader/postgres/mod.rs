@@ -16,7 +16,6 @@ mod pgoutput;
 pub mod publication;
 pub mod ranges;
 mod refusal;
-pub mod rows;
 pub mod server;
 pub mod session;
 pub mod slot;

@@ -3,12 +3,15 @@
 use std::ops::Range;
 
 use super::catalog::{Catalog, Described, LEAVES};
+use super::chunks::{Published, select};
 use super::connection::Connection;
-use super::rows::{Rows, select};
 use super::server::VISIBLE_END;
 use super::slot::Export;
 use super::sql::{self, literal};
+use crate::cancel::Cancel;
 use crate::error::Result;
+use crate::model::TableName;
+use crate::reader::snapshot::{Frozen, Rows, Whole};
 
 /// 32 MiB.
 const PAGES: u64 = 4096;
@@ -23,19 +26,59 @@ impl Export {
     }
 }
 
+/// The tables as an export's snapshot sees them.
+pub struct Exported<'a> {
+    pub tables: Published,
+    pub snapshot: &'a str,
+}
+
+impl Frozen for Exported<'_> {
+    type Detail = Described;
+    type Kept = Option<Catalog>;
+
+    fn plan(&self, tables: &[&TableName], cancel: &Cancel) -> Result<Vec<Whole<Described>>> {
+        let mut catalog = self.tables.catalog(cancel)?;
+        catalog.join(self.snapshot)?;
+        let described = catalog.describe(tables)?;
+        let whole = |detail: Described| {
+            let ranges = catalog.ranges(&detail)?;
+            Ok(Whole { table: detail.table.clone(), estimated_rows: detail.estimated_rows, ranges, detail })
+        };
+        described.into_iter().map(whole).collect()
+    }
+
+    /// Each range has a transaction of its own, so that the locks of thousands of tables do not add up.
+    fn read(
+        &self,
+        kept: &mut Option<Catalog>,
+        table: &Described,
+        pages: &Range<u64>,
+        full: impl Fn(&Rows) -> bool,
+        deliver: impl FnMut(Rows) -> Result<()>,
+        cancel: &Cancel,
+    ) -> Result<bool> {
+        let mut catalog = kept.take().map_or_else(|| self.tables.catalog(cancel), Ok)?;
+        catalog.join(self.snapshot)?;
+        let whole = catalog.read_range(table, pages, full, deliver)?;
+        catalog.leave()?;
+        *kept = Some(catalog);
+        Ok(whole)
+    }
+}
+
 impl Catalog {
     /// Until `leave`, this session sees the database as the snapshot does.
-    pub fn join(&mut self, snapshot: &str) -> Result<()> {
+    fn join(&mut self, snapshot: &str) -> Result<()> {
         let begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
         self.connection.query(&format!("{begin}; SET TRANSACTION SNAPSHOT {}", literal(snapshot))).map(drop)
     }
 
-    pub fn leave(&mut self) -> Result<()> {
+    fn leave(&mut self) -> Result<()> {
         self.connection.query("ROLLBACK").map(drop)
     }
 
     /// The size is the planner's, which takes no lock, so the last range is open. A partitioned table is one range.
-    pub fn ranges(&mut self, table: &Described) -> Result<Vec<Range<u64>>> {
+    fn ranges(&mut self, table: &Described) -> Result<Vec<Range<u64>>> {
         let size =
             format!("SELECT coalesce(max(relpages), 0) FROM pg_class WHERE oid = {} AND relkind = 'r'", table.id);
         let pages = self.connection.row(&size)?.get::<i64>(0)?.try_into().unwrap_or(0u64);
@@ -47,7 +90,7 @@ impl Catalog {
 
     /// Hands over the rows whenever `full` says so. Returns false if the table can no longer be read as the snapshot
     /// saw it: a rewrite makes it look empty to an older snapshot.
-    pub fn read_range(
+    fn read_range(
         &mut self,
         table: &Described,
         pages: &Range<u64>,
@@ -71,7 +114,7 @@ impl Catalog {
         let outcome = match unchanged {
             Ok(answer) if !answer.first().is_some_and(|row| row.flag(0)) => return Ok(false),
             Ok(_) => self.connection.scan(&statement, |row| {
-                rows.push(row);
+                rows.push_packed(row.0);
                 if full(&rows) { deliver(std::mem::take(&mut rows)) } else { Ok(()) }
             })?,
             Err(refusal) => Err(refusal),

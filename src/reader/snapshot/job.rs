@@ -6,13 +6,13 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::Chunk;
 use super::patch::{Patch, Recent};
 use super::worker::{Context, Delivery, Task, Worker};
 use crate::crash::crash_point;
 use crate::error::{Error, Kind, Result};
 use crate::model::{Lsn, Op, RowKey, Table, TableName, TableState, Value};
 use crate::reader::Sink;
-use crate::reader::postgres::chunks::Chunk;
 use crate::stats::Stats;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -99,7 +99,7 @@ impl Job {
         stats: &Stats,
         sink: &mut impl Sink,
     ) -> Result<Step> {
-        let table = &chunk.described.table;
+        let table = &chunk.table;
         sink.admit(table)?;
         if !self.is_wanted(&table.name, sink) {
             return Ok(Step::Over);
@@ -129,7 +129,7 @@ impl Job {
 }
 
 fn publish_rows(chunk: &Chunk, patch: &Patch<'_>, last: bool, stats: &Stats, sink: &mut impl Sink) -> Result<()> {
-    let table = &chunk.described.table;
+    let table = &chunk.table;
     chunk
         .rows
         .each(|row| if patch.apply(table, row) { sink.copied(table, Op::Snapshot, Some(row)) } else { Ok(()) })?;
@@ -138,7 +138,7 @@ fn publish_rows(chunk: &Chunk, patch: &Patch<'_>, last: bool, stats: &Stats, sin
         let Some(copy) = state.copy.as_mut().filter(|_| published) else { return };
         copy.after.clone_from(&chunk.bookmark);
         copy.rows += chunk.rows.count() as u64;
-        let estimated = chunk.described.estimated_rows.filter(|_| copy.filter.is_none());
+        let estimated = chunk.estimated_rows.filter(|_| copy.filter.is_none());
         stats.copy_progress(&table.name, copy.rows, estimated, last);
         if last {
             state.finish_copy();
@@ -148,7 +148,7 @@ fn publish_rows(chunk: &Chunk, patch: &Patch<'_>, last: bool, stats: &Stats, sin
 }
 
 fn publish_keys(chunk: &Chunk, patch: &Patch<'_>, keys: Vec<RowKey>, sink: &mut impl Sink) -> Result<()> {
-    let table = &chunk.described.table;
+    let table = &chunk.table;
     let mut done = BTreeSet::new();
     chunk.rows.each(|row| {
         if !patch.apply(table, row) {

@@ -5,6 +5,8 @@
 
 mod job;
 mod patch;
+mod rows;
+mod source;
 mod whole;
 mod worker;
 
@@ -14,11 +16,12 @@ use std::time::{Duration, Instant};
 
 use job::{Job, Pass, Step};
 pub use patch::Seen;
+pub use rows::Rows;
+pub use source::{Chunk, Database, Frozen, Read, Tables, Want, Whole};
 pub use whole::Start;
 pub use worker::Context;
 
 use super::Sink;
-use super::postgres::slot::Export;
 use crate::config::SnapshotMethod;
 use crate::error::Result;
 use crate::model::{Change, Lsn, Table, TableName, TableState};
@@ -73,10 +76,10 @@ impl<'a> Copier<'a> {
         state.copy.as_ref().is_some_and(|copy| (consistent && copy.filter.is_none()) || keyless())
     }
 
-    /// The stream must stand at the export's point.
+    /// The stream must stand at the place that `frozen` shows.
     pub fn copy_whole(
         &mut self,
-        export: &Export,
+        frozen: &impl Frozen,
         tables: &[TableName],
         start: Start,
         sink: &mut impl Sink,
@@ -84,7 +87,7 @@ impl<'a> Copier<'a> {
         for table in tables {
             self.jobs.remove(table);
         }
-        whole::copy(&self.context, export, tables, start, self.stats, sink)?;
+        whole::copy(&self.context, frozen, tables, start, self.stats, sink)?;
         // Those that are still due could not be read.
         self.postpone(tables);
         Ok(())

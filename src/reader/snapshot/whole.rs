@@ -8,14 +8,11 @@ use std::thread;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 
-use super::Context;
+use super::{Context, Frozen, Rows, Whole};
 use crate::cancel::{Cancel, TICK};
 use crate::crash::crash_point;
 use crate::error::{Error, Result};
 use crate::model::{Op, TableName};
-use crate::reader::postgres::catalog::{Catalog, Described};
-use crate::reader::postgres::rows::Rows;
-use crate::reader::postgres::slot::Export;
 use crate::reader::{Order, Sink};
 use crate::stats::Stats;
 
@@ -46,7 +43,7 @@ struct Progress {
 
 pub fn copy(
     context: &Context,
-    export: &Export,
+    frozen: &impl Frozen,
     tables: &[TableName],
     start: Start,
     stats: &Stats,
@@ -58,23 +55,19 @@ pub fn copy(
     if tables.is_empty() {
         return Ok(());
     }
-    let mut catalog = context.connect(&context.cancel)?;
-    catalog.join(&export.snapshot)?;
-    let described = catalog.describe(&tables)?;
+    let described = frozen.plan(&tables, &context.cancel)?;
     let ((queue, tasks), mut progress) = (crossbeam_channel::unbounded(), Vec::new());
     for (place, table) in described.iter().enumerate() {
-        let ranges = catalog.ranges(table)?;
-        progress.push(Progress { ranges_left: ranges.len(), ..Progress::default() });
-        ranges.into_iter().for_each(|range| drop(queue.send((place, range))));
+        progress.push(Progress { ranges_left: table.ranges.len(), ..Progress::default() });
+        table.ranges.iter().cloned().for_each(|range| drop(queue.send((place, range))));
     }
-    drop((queue, catalog));
+    drop(queue);
 
     let (threads, ended) = (context.settings.threads.min(tasks.len()), Cancel::default());
     let (out, pieces) = crossbeam_channel::bounded(threads);
     thread::scope(|scope| {
         for _ in 0..threads {
-            let reader =
-                Reader { context, snapshot: &export.snapshot, described: &described, out: out.clone(), ended: &ended };
+            let reader = Reader { context, frozen, described: &described, out: out.clone(), ended: &ended };
             let tasks = &tasks;
             scope.spawn(move || reader.run(tasks));
         }
@@ -85,17 +78,17 @@ pub fn copy(
     })
 }
 
-struct Reader<'a> {
+struct Reader<'a, F: Frozen> {
     context: &'a Context,
-    snapshot: &'a str,
-    described: &'a [Described],
+    frozen: &'a F,
+    described: &'a [Whole<F::Detail>],
     out: Sender<Piece>,
     ended: &'a Cancel,
 }
 
-impl Reader<'_> {
+impl<F: Frozen> Reader<'_, F> {
     fn run(&self, tasks: &Receiver<(usize, Range<u64>)>) {
-        let mut kept = None;
+        let mut kept = F::Kept::default();
         for (place, pages) in tasks {
             if self.out.send(Piece::End(place, self.read(&mut kept, place, &pages))).is_err() {
                 return;
@@ -103,32 +96,27 @@ impl Reader<'_> {
         }
     }
 
-    /// Each range has a transaction of its own, so that the locks of thousands of tables do not add up.
-    fn read(&self, kept: &mut Option<Catalog>, place: usize, pages: &Range<u64>) -> Result<bool> {
-        let mut catalog = kept.take().map_or_else(|| self.context.connect(self.ended), Ok)?;
-        catalog.join(self.snapshot)?;
+    fn read(&self, kept: &mut F::Kept, place: usize, pages: &Range<u64>) -> Result<bool> {
         let most_rows = self.context.most_rows();
         let full = |rows: &Rows| rows.size() >= PIECE_BYTES || rows.count() >= most_rows;
-        let whole = catalog.read_range(&self.described[place], pages, full, |rows| {
+        let deliver = |rows: Rows| {
             let count = rows.count();
             self.out.send(Piece::Rows(place, rows)).map_err(|_| Error::cancelled())?;
             self.context.pay(count, self.ended)
-        })?;
-        catalog.leave()?;
-        *kept = Some(catalog);
-        Ok(whole)
+        };
+        self.frozen.read(kept, &self.described[place].detail, pages, full, deliver, self.ended)
     }
 }
 
-struct Publisher<'a, S> {
-    described: &'a [Described],
+struct Publisher<'a, D, S> {
+    described: &'a [Whole<D>],
     progress: Vec<Progress>,
     start: Start,
     stats: &'a Stats,
     sink: &'a mut S,
 }
 
-impl<S: Sink> Publisher<'_, S> {
+impl<D, S: Sink> Publisher<'_, D, S> {
     fn run(mut self, pieces: Receiver<Piece>, cancel: &Cancel) -> Result<()> {
         while self.sink.attend()? != Order::Stop {
             cancel.check()?;
@@ -143,7 +131,7 @@ impl<S: Sink> Publisher<'_, S> {
     }
 
     fn rows(&mut self, place: usize, rows: &Rows) -> Result<()> {
-        let (Described { table, estimated_rows, .. }, progress) = (&self.described[place], &mut self.progress[place]);
+        let (Whole { table, estimated_rows, .. }, progress) = (&self.described[place], &mut self.progress[place]);
         if progress.failed {
             return Ok(());
         }

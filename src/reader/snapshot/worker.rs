@@ -6,14 +6,12 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
 
+use super::{Chunk, Database, Read, Tables, Want};
 use crate::budget::{Budget, Share};
 use crate::cancel::{Cancel, locked};
 use crate::config::{self, Settings};
 use crate::error::{Error, Result};
 use crate::model::{Copy, RowKey, Table, TableName};
-use crate::reader::postgres::catalog::Catalog;
-use crate::reader::postgres::chunks::{Chunk, Read, Want};
-use crate::reader::postgres::server::Server;
 
 /// The first chunk is small, since nothing is known of the rows' width yet.
 const FIRST_ROWS: usize = 1000;
@@ -22,13 +20,12 @@ const KEYS_A_CHUNK: usize = 256;
 const KEEP_IDLE: Duration = Duration::from_secs(5);
 
 pub struct Context {
-    server: Server,
-    publication: String,
+    database: Arc<dyn Database>,
     pub(super) settings: config::Snapshot,
     /// Chunks may take this much, and the changes that patch them as much again.
     pub(super) memory: usize,
     budget: Arc<Budget>,
-    idle: Mutex<Vec<(Catalog, Instant)>>,
+    idle: Mutex<Vec<(Box<dyn Tables>, Instant)>>,
     /// When the rate limit allows the next read.
     next_read: Mutex<Instant>,
     /// The whole run's.
@@ -58,11 +55,10 @@ pub struct Worker {
 }
 
 impl Context {
-    pub fn new(server: &Server, settings: &Settings, cancel: &Cancel) -> Self {
+    pub fn new(database: Arc<dyn Database>, settings: &Settings, cancel: &Cancel) -> Self {
         let memory = settings.memory_limit / 4;
         Self {
-            server: server.clone(),
-            publication: settings.reader.publication.clone(),
+            database,
             settings: settings.snapshot.clone(),
             memory,
             budget: Budget::new(memory),
@@ -72,14 +68,10 @@ impl Context {
         }
     }
 
-    pub(super) fn connect(&self, cancel: &Cancel) -> Result<Catalog> {
-        self.server.copy_connection(&self.publication, cancel)
-    }
-
-    fn borrow(&self) -> Result<Catalog> {
+    fn borrow(&self) -> Result<Box<dyn Tables>> {
         self.close_idle();
         let idle = locked(&self.idle).pop();
-        idle.map_or_else(|| self.connect(&self.cancel), |(catalog, _)| Ok(catalog))
+        idle.map_or_else(|| self.database.connect(&self.cancel), |(tables, _)| Ok(tables))
     }
 
     pub(super) fn close_idle(&self) {
@@ -136,26 +128,26 @@ struct Reading {
 
 impl Reading {
     fn run(&self, task: Task) -> Result<()> {
-        let mut catalog = self.context.borrow()?;
+        let mut tables = self.context.borrow()?;
         match task {
             Task::Describe => {
-                let described = catalog.describe(&[&self.table])?.pop();
-                self.deliver(described.map_or(Delivery::NotNow, |described| Delivery::Described(described.table)))?;
+                let described = tables.describe(&self.table)?;
+                self.deliver(described.map_or(Delivery::NotNow, Delivery::Described))?;
             }
-            Task::Rows(copy) => self.rows(&mut catalog, copy)?,
-            Task::Keys(keys) => self.keys(&mut catalog, &keys)?,
+            Task::Rows(copy) => self.rows(&mut tables, copy)?,
+            Task::Keys(keys) => self.keys(&mut tables, &keys)?,
         }
-        locked(&self.context.idle).push((catalog, Instant::now()));
+        locked(&self.context.idle).push((tables, Instant::now()));
         Ok(())
     }
 
-    fn rows(&self, catalog: &mut Catalog, Copy { filter, mut after, .. }: Copy) -> Result<()> {
-        catalog.await_writers(&self.table, &self.cancel)?;
+    fn rows(&self, tables: &mut Box<dyn Tables>, Copy { filter, mut after, .. }: Copy) -> Result<()> {
+        tables.await_writers(&self.table, &self.cancel)?;
         let most = self.context.most_rows();
         let mut limit = FIRST_ROWS.min(most);
         loop {
             let want = Want::After { bookmark: after.as_ref(), filter: filter.as_deref(), limit };
-            let Some((chunk, _share)) = self.read(catalog, &want)? else { return Ok(()) };
+            let Some((chunk, _share)) = self.read(tables, &want)? else { return Ok(()) };
             let (rows, bytes) = (chunk.rows.count(), chunk.rows.size());
             let last = rows < limit && !chunk.cut_short;
             after.clone_from(&chunk.bookmark);
@@ -169,11 +161,11 @@ impl Reading {
         }
     }
 
-    fn keys(&self, catalog: &mut Catalog, keys: &[RowKey]) -> Result<()> {
-        catalog.await_writers(&self.table, &self.cancel)?;
+    fn keys(&self, tables: &mut Box<dyn Tables>, keys: &[RowKey]) -> Result<()> {
+        tables.await_writers(&self.table, &self.cancel)?;
         let mut groups = keys.chunks(KEYS_A_CHUNK).peekable();
         while let Some(keys) = groups.next() {
-            let Some((chunk, _share)) = self.read(catalog, &Want::Keys(keys))? else { break };
+            let Some((chunk, _share)) = self.read(tables, &Want::Keys(keys))? else { break };
             self.deliver(Delivery::Chunk { chunk, keys: keys.into(), last: groups.peek().is_none(), _share })?;
         }
         Ok(())
@@ -184,14 +176,14 @@ impl Reading {
     }
 
     /// None if the table cannot be read so, which has then been delivered.
-    fn read(&self, catalog: &mut Catalog, want: &Want<'_>) -> Result<Option<(Box<Chunk>, Share)>> {
+    fn read(&self, tables: &mut Box<dyn Tables>, want: &Want<'_>) -> Result<Option<(Box<Chunk>, Share)>> {
         self.cancel.check()?;
         let mut share = self.context.budget.take(self.chunk_bytes(), &self.cancel)?;
-        match catalog.read_chunk(&self.table, want, self.chunk_bytes())? {
+        match tables.read_chunk(&self.table, want, self.chunk_bytes())? {
             Read::Chunk(chunk) => {
                 share.resize(chunk.rows.size());
                 if chunk.cut_short {
-                    *catalog = self.context.borrow()?;
+                    *tables = self.context.borrow()?;
                 }
                 Ok(Some((chunk, share)))
             }

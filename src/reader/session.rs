@@ -1,0 +1,174 @@
+//! All that the pipeline asks of a database, in the order of a start. Each call goes to the reader that the URL names.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Sink, postgres};
+use crate::cancel::Cancel;
+use crate::checkpoint::{Checkpoint, Durable, Source};
+use crate::config::Settings;
+use crate::error::Result;
+use crate::model::{Lsn, Table, TableStates};
+use crate::stats::Stats;
+
+/// Makes the same call on whichever reader `$this` holds.
+macro_rules! each {
+    ($this:expr, $reader:ident => $call:expr) => {
+        match $this {
+            Self::Postgres($reader) => $call,
+        }
+    };
+}
+
+/// What outlasts a failed attempt: above all the lock that keeps a second instance waiting.
+pub enum Hold {
+    Postgres(Box<postgres::session::Hold>),
+}
+
+impl Hold {
+    /// While another instance has the lock, `busy` is called with the time waited, and may give up.
+    pub fn take(
+        settings: &Settings,
+        stats: &Arc<Stats>,
+        cancel: &Cancel,
+        busy: impl FnMut(Duration) -> Result<()>,
+    ) -> Result<Self> {
+        Ok(Self::Postgres(postgres::session::Hold::take(settings, stats, cancel, busy)?.into()))
+    }
+
+    /// Has `cancel` raised if the lock is lost from now on. False if it is lost already.
+    pub fn renew(&mut self, cancel: &Cancel) -> bool {
+        each!(self, hold => hold.renew(cancel))
+    }
+
+    /// To be called when the settings choose other tables.
+    pub fn forget_tables(&mut self) {
+        each!(self, hold => hold.forget_tables())
+    }
+
+    /// Drops what the publisher has made in the database, and says what it dropped.
+    pub fn tear_down(&self, settings: &Settings, cancel: &Cancel) -> Result<(Source, Vec<String>)> {
+        each!(self, hold => hold.tear_down(settings, cancel))
+    }
+}
+
+pub enum Session<'a> {
+    Postgres(Box<postgres::session::Session<'a>>),
+}
+
+impl<'a> Session<'a> {
+    /// Changes nothing.
+    pub fn open(
+        hold: &'a mut Hold,
+        settings: &'a Arc<Settings>,
+        stats: &'a Arc<Stats>,
+        cancel: &'a Cancel,
+    ) -> Result<Self> {
+        Ok(match hold {
+            Hold::Postgres(hold) => {
+                Self::Postgres(postgres::session::Session::open(hold, settings, stats, cancel)?.into())
+            }
+        })
+    }
+
+    pub fn source(&self) -> Source {
+        each!(self, session => session.source())
+    }
+
+    /// Whether the database keeps its log for this publisher.
+    pub fn has_slot(&self) -> bool {
+        each!(self, session => session.has_slot())
+    }
+
+    /// Stops a first start that would leave out a table, or harm one.
+    pub fn require_fit_tables(&self) -> Result<()> {
+        each!(self, session => session.require_fit_tables())
+    }
+
+    /// The tables that are to be published.
+    pub fn tables(&mut self) -> Result<Vec<Arc<Table>>> {
+        each!(self, session => session.tables())
+    }
+
+    /// Starts following which tables match, unless that is being done.
+    pub fn watch(&mut self) -> Result<()> {
+        each!(self, session => session.watch())
+    }
+
+    /// To be called after the fence: makes sure that this is still the instance with the lock.
+    pub fn claim(&mut self) -> Result<()> {
+        each!(self, session => session.claim())
+    }
+
+    /// Stops if there is a slot, for when there is no checkpoint.
+    pub fn require_no_slot(&self) -> Result<()> {
+        each!(self, session => session.require_no_slot())
+    }
+
+    /// The first place that the slot can still deliver.
+    pub fn slot_start(&self) -> Result<Lsn> {
+        each!(self, session => session.slot_start())
+    }
+
+    /// Stops unless the log goes on from the checkpoint without a gap.
+    pub fn require_continuity(&self, checkpoint: &Checkpoint) -> Result<()> {
+        each!(self, session => session.require_continuity(checkpoint))
+    }
+
+    /// Clears away an earlier slot, and makes what must be older than the next.
+    pub fn prepare_slot(&mut self) -> Result<()> {
+        each!(self, session => session.prepare_slot())
+    }
+
+    /// Has the checkpoint start at the present end of the log.
+    pub fn make_slot(&mut self, checkpoint: &mut Checkpoint) -> Result<()> {
+        match self {
+            Self::Postgres(session) => checkpoint.cursor.lsn = session.make_slot()?,
+        }
+        Ok(())
+    }
+
+    /// Gives the tables their states from today's catalog. `first` says that none has had one.
+    pub fn enrol(&self, states: &mut TableStates, first: bool) {
+        each!(self, session => session.enrol(states, first))
+    }
+
+    pub fn into_reader(self, checkpoint: &Checkpoint) -> Result<Reader<'a>> {
+        Ok(match self {
+            Self::Postgres(session) => Reader::Postgres(session.into_reader(checkpoint)?.into()),
+        })
+    }
+}
+
+pub enum Reader<'a> {
+    Postgres(Box<postgres::session::Reader<'a>>),
+}
+
+impl Reader<'_> {
+    /// What tells the database how much it may forget.
+    pub fn confirmer(&self) -> Box<dyn Fn(Durable) + Send> {
+        each!(self, reader => Box::new(reader.confirmer()))
+    }
+
+    /// Runs until the sink orders a stop, or all that was asked for is read.
+    pub fn run(&mut self, sink: &mut impl Sink) -> Result<()> {
+        each!(self, reader => reader.run(sink))
+    }
+
+    /// Sends the last confirmation.
+    pub fn close(self) {
+        each!(self, reader => reader.close())
+    }
+}
+
+/// The matching tables as the catalog has them now. Takes no lock, and changes nothing.
+pub fn describe(settings: &Settings, cancel: &Cancel) -> Result<Vec<Arc<Table>>> {
+    postgres::session::describe(settings, cancel)
+}
+
+/// For reading tables beside a publisher. Takes no lock, and changes nothing.
+#[allow(dead_code)]
+pub fn database(settings: &Settings, cancel: &Cancel) -> Result<Arc<dyn super::snapshot::Database>> {
+    let (server, _) = postgres::server::Server::choose(settings, cancel)?;
+    Ok(Arc::new(postgres::chunks::Published::new(&server, settings)))
+}

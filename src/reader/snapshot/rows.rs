@@ -1,0 +1,59 @@
+//! Rows read with SELECT, packed into one buffer.
+
+use crate::error::{Error, Result};
+use crate::model::Value;
+
+/// A row is a 16-bit count of values, and a value is a 32-bit length, all ones for NULL, and its text. Numbers are
+/// big-endian. PostgreSQL sends rows in this very form.
+#[derive(Debug, Default)]
+pub struct Rows {
+    bytes: Vec<u8>,
+    count: usize,
+    /// Where the last row starts.
+    last: usize,
+}
+
+impl Rows {
+    pub fn push_packed(&mut self, row: &[u8]) {
+        self.last = self.bytes.len();
+        self.bytes.extend_from_slice(row);
+        self.count += 1;
+    }
+
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
+    pub fn each<'a>(&'a self, visit: impl FnMut(&mut [Value<'a>]) -> Result<()>) -> Result<()> {
+        self.each_from(0, visit)
+    }
+
+    pub fn last<'a>(&'a self, visit: impl FnMut(&mut [Value<'a>]) -> Result<()>) -> Result<()> {
+        self.each_from(self.last, visit)
+    }
+
+    fn each_from<'a>(&'a self, start: usize, mut visit: impl FnMut(&mut [Value<'a>]) -> Result<()>) -> Result<()> {
+        let (mut rest, mut values) = (&self.bytes[start..], Vec::new());
+        while !rest.is_empty() {
+            unpack(&mut rest, &mut values).ok_or_else(|| Error::retry("the server sent a row that is cut short"))?;
+            visit(&mut values)?;
+        }
+        Ok(())
+    }
+}
+
+#[inline]
+fn unpack<'a>(rest: &mut &'a [u8], values: &mut Vec<Value<'a>>) -> Option<()> {
+    values.clear();
+    for _ in 0..u16::from_be_bytes(*rest.split_off(..2)?.first_chunk()?) {
+        values.push(match u32::from_be_bytes(*rest.split_off(..4)?.first_chunk()?) {
+            u32::MAX => Value::Null,
+            length => Value::Text(rest.split_off(..length as usize)?),
+        });
+    }
+    Some(())
+}

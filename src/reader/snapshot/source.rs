@@ -1,0 +1,87 @@
+//! What a copy asks of a database.
+//!
+//! Places in the log are the server's own here. They compare with `Checkpoint::reached`, and not with positions.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::{Rows, Seen};
+use crate::cancel::Cancel;
+use crate::error::Result;
+use crate::model::{Bookmark, Lsn, RowKey, Table, TableName};
+
+pub trait Database: Send + Sync {
+    fn connect(&self, cancel: &Cancel) -> Result<Box<dyn Tables>>;
+}
+
+/// One connection, which reads a table in key order, each chunk in a short transaction of its own.
+pub trait Tables: Send {
+    /// The table as it is now, if it exists.
+    fn describe(&mut self, table: &TableName) -> Result<Option<Arc<Table>>>;
+
+    /// Returns once later chunks will see every change of the table that a stream can have carried before this call.
+    fn await_writers(&mut self, table: &TableName, cancel: &Cancel) -> Result<()>;
+
+    /// Reads at least one row if there is any, and stops reading at `most_bytes`.
+    fn read_chunk(&mut self, table: &TableName, want: &Want<'_>, most_bytes: usize) -> Result<Read>;
+}
+
+pub enum Want<'a> {
+    /// A bookmark from another order of the table counts as none.
+    After {
+        bookmark: Option<&'a Bookmark>,
+        filter: Option<&'a str>,
+        limit: usize,
+    },
+    Keys(&'a [RowKey]),
+}
+
+pub struct Chunk {
+    pub table: Arc<Table>,
+    pub estimated_rows: Option<u64>,
+    pub rows: Rows,
+    pub seen: Seen,
+    /// The stream has carried all that the rows show once it is here.
+    pub ready_at: Lsn,
+    /// That of the last row.
+    pub bookmark: Option<Bookmark>,
+    /// The rows reached the byte limit, and the rest was left unread. The connection is of no more use.
+    pub cut_short: bool,
+}
+
+pub enum Read {
+    Chunk(Box<Chunk>),
+    /// The table is locked or gone.
+    NotNow,
+    Keyless,
+}
+
+/// Tables as they were at one place in the log, for several threads to read.
+pub trait Frozen: Sync {
+    /// What the database needs to know to read a table.
+    type Detail: Sync;
+    /// What a thread keeps from one range to the next.
+    type Kept: Default;
+
+    /// Those of the tables that exist.
+    fn plan(&self, tables: &[&TableName], cancel: &Cancel) -> Result<Vec<Whole<Self::Detail>>>;
+
+    /// Hands over the rows whenever `full` says so. Returns false if the table can no longer be read as it was.
+    fn read(
+        &self,
+        kept: &mut Self::Kept,
+        table: &Self::Detail,
+        range: &Range<u64>,
+        full: impl Fn(&Rows) -> bool,
+        deliver: impl FnMut(Rows) -> Result<()>,
+        cancel: &Cancel,
+    ) -> Result<bool>;
+}
+
+pub struct Whole<Detail> {
+    pub table: Arc<Table>,
+    pub estimated_rows: Option<u64>,
+    /// The parts that can be read apart. There is at least one.
+    pub ranges: Vec<Range<u64>>,
+    pub detail: Detail,
+}
