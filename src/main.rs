@@ -4,6 +4,7 @@
 
 mod cli;
 
+mod check;
 mod control;
 mod web;
 

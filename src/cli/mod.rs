@@ -1,8 +1,10 @@
 //! The command line. Each command has a file, with its `Args` and its `run`.
 
+mod check;
 mod checkpoint;
 mod config;
 mod consume;
+mod init;
 mod manual;
 mod registry;
 mod schema;
@@ -11,6 +13,7 @@ mod start;
 mod stats;
 mod status;
 mod stop;
+mod tail;
 mod teardown;
 
 mod daemon;
@@ -52,6 +55,12 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Look at a database, and write a first settings file
+    Init(init::Args),
+    /// Find every problem of the settings, the database and Kafka, and change nothing
+    Check(check::Args),
+    /// Print a database's changes as they happen, with no Kafka
+    Tail(tail::Args),
     /// Publish, in the foreground or as a daemon
     Start(start::Args),
     /// End the running publisher cleanly, and wait for that
@@ -123,6 +132,9 @@ fn run(source: &Source, command: Command) -> Result<ExitCode> {
         logging::for_command();
     }
     match command {
+        Command::Init(args) => init::run(source, args),
+        Command::Check(args) => check::run(source, args),
+        Command::Tail(args) => tail::run(source, args),
         Command::Start(args) => start::run(source, args),
         Command::Stop(args) => stop::run(source, args),
         Command::Status(args) => status::run(source, args),

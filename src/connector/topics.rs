@@ -51,16 +51,20 @@ impl Topics {
             .collect();
         let Some(first) = missing.keys().next() else { return Ok(()) };
         if !self.create {
-            return Err(Error::stop(
-                format!("topic {first} does not exist, and connector.create_topics is off"),
-                "have the topic made, or set connector.create_topics = true",
-            ));
+            return Err(Self::missing(first));
         }
         let made = self.cluster.create(&missing.into_values().collect::<Vec<_>>())?;
         made.iter()
             .for_each(|topic| tracing::info!("made topic {} with {} partition(s)", topic.name, topic.partitions));
         self.add(made);
         Ok(())
+    }
+
+    pub fn missing(topic: &str) -> Error {
+        Error::stop(
+            format!("topic {topic} does not exist, and connector.create_topics is off"),
+            "have the topic made, or set connector.create_topics = true",
+        )
     }
 
     /// Runs until the run is called off. A new start judges what a change means.

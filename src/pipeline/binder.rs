@@ -30,24 +30,16 @@ pub struct Binder<'a> {
     pub safe_size: usize,
     /// The routes that the connector has not been told of.
     pub unannounced: Vec<(Arc<TopicInfo>, CounterId)>,
-    /// By the name with `_` for `.`, as Kafka compares them.
-    claims: HashMap<String, TopicWant>,
+    claims: Claims,
 }
 
-impl<'a> Binder<'a> {
-    pub fn new(settings: &'a Settings, stats: &'a Stats, topics: Topics, registry: Registry, limits: Limits) -> Self {
-        let (routes, claims) = (HashMap::new(), HashMap::new());
-        let (targets, unannounced) = (Vec::new(), Vec::new());
-        Self { settings, stats, topics, registry, limits, routes, targets, safe_size: usize::MAX, unannounced, claims }
-    }
+/// Who writes each topic, by its name with `_` for `.`, as Kafka compares them.
+#[derive(Default)]
+pub struct Claims(HashMap<String, TopicWant>);
 
-    /// The route's topic, and the largest message that it takes.
-    pub fn target(&self, route: RouteId) -> &(Arc<TopicInfo>, usize) {
-        &self.targets[route.0 as usize]
-    }
-
+impl Claims {
     pub fn claim(&mut self, want: &TopicWant) -> Result<()> {
-        let first = self.claims.entry(want.topic.replace('.', "_")).or_insert_with(|| want.clone());
+        let first = self.0.entry(want.topic.replace('.', "_")).or_insert_with(|| want.clone());
         let two_tables = first.table.is_some() && want.table.is_some() && first.table != want.table;
         if first.topic == want.topic && !(two_tables && !(first.shared && want.shared)) {
             first.table = first.table.take().or_else(|| want.table.clone());
@@ -62,6 +54,23 @@ impl<'a> Binder<'a> {
             format!("{} collides with {}{why}", whose(want), whose(first)),
             "give one of them a `topic` of its own in a [[table]] block, or add it to reader.exclude",
         ))
+    }
+}
+
+impl<'a> Binder<'a> {
+    pub fn new(settings: &'a Settings, stats: &'a Stats, topics: Topics, registry: Registry, limits: Limits) -> Self {
+        let (routes, claims) = (HashMap::new(), Claims::default());
+        let (targets, unannounced) = (Vec::new(), Vec::new());
+        Self { settings, stats, topics, registry, limits, routes, targets, safe_size: usize::MAX, unannounced, claims }
+    }
+
+    /// The route's topic, and the largest message that it takes.
+    pub fn target(&self, route: RouteId) -> &(Arc<TopicInfo>, usize) {
+        &self.targets[route.0 as usize]
+    }
+
+    pub fn claim(&mut self, want: &TopicWant) -> Result<()> {
+        self.claims.claim(want)
     }
 
     /// Makes the missing ones in a few requests, where binding them one by one would take one each.

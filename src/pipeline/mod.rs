@@ -5,15 +5,18 @@ mod binder;
 mod handle;
 mod outlet;
 mod plans;
+pub mod rehearsal;
 mod resume;
 mod sink;
 mod sketch;
 mod stopped;
 mod supervisor;
+mod tail;
 mod wish;
 
 pub use handle::Handle;
 pub use sketch::Sketch;
 pub use stopped::{Origin, Stopped};
 pub use supervisor::{Options, run};
+pub use tail::tail;
 pub use wish::Wish;

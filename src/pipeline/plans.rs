@@ -46,10 +46,7 @@ impl Bound {
             let kept_topic = topics.iter().any(|topic| old.topics.contains_key(&topic.name));
             let moved =
                 topics.iter().find_map(|topic| topic_change(&topic.name, old.topics.get(&topic.name)?, Some(topic)));
-            let moved = moved.or_else(|| {
-                (kept_topic && old.rule != new.rule)
-                    .then(|| format!("its placement has changed from {} to {}", old.rule, new.rule))
-            });
+            let moved = moved.or_else(|| rule_change(&old.rule, &new.rule).filter(|_| kept_topic));
             if let Some(cause) = moved {
                 allow_move(name, state, &cause)?;
                 state.gap = true;
@@ -75,6 +72,10 @@ pub fn topic_change(name: &str, mark: &TopicMark, now: Option<&TopicInfo>) -> Op
         }
         Some(_) => None,
     }
+}
+
+pub fn rule_change(old: &str, new: &str) -> Option<String> {
+    (old != new).then(|| format!("its placement has changed from {old} to {new}"))
 }
 
 /// A table that is not followed yet is a new one under an old name, and is about to be copied.

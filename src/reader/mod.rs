@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 #[allow(unused_imports)]
 pub use session::database;
-pub use session::{Hold, Reader, Session, describe};
+pub use session::{Hold, Reader, Session, describe, tail};
 
 use crate::error::{Error, Result};
 use crate::model::{Change, Cursor, Lsn, Op, Position, Table, TableName, TableStates, Transaction, Value};

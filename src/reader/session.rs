@@ -1,5 +1,6 @@
 //! All that the pipeline asks of a database, in the order of a start. Each call goes to the reader that the URL names.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use crate::cancel::Cancel;
 use crate::checkpoint::{Checkpoint, Durable, Source};
 use crate::config::Settings;
 use crate::error::Result;
-use crate::model::{Lsn, Table, TableStates};
+use crate::model::{Change, Lsn, Table, TableName, TableStates};
 use crate::stats::Stats;
 
 /// Makes the same call on whichever reader `$this` holds.
@@ -69,6 +70,11 @@ impl<'a> Session<'a> {
                 Self::Postgres(postgres::session::Session::open(hold, settings, stats, cancel)?.into())
             }
         })
+    }
+
+    /// Without the lock, and so beside a running publisher. It can judge a checkpoint, and cannot publish.
+    pub fn observe(settings: &'a Arc<Settings>, stats: &'a Arc<Stats>, cancel: &'a Cancel) -> Result<Self> {
+        Ok(Self::Postgres(postgres::session::Session::observe(settings, stats, cancel)?.into()))
     }
 
     pub fn source(&self) -> Source {
@@ -164,6 +170,17 @@ impl Reader<'_> {
 /// The matching tables as the catalog has them now. Takes no lock, and changes nothing.
 pub fn describe(settings: &Settings, cancel: &Cancel) -> Result<Vec<Arc<Table>>> {
     postgres::session::describe(settings, cancel)
+}
+
+/// Hands over each change that is committed from now on, until `show` breaks off, and leaves nothing behind. `begin`
+/// is first given the tables that are followed.
+pub fn tail(
+    settings: &Settings,
+    cancel: &Cancel,
+    begin: impl FnOnce(&[TableName]),
+    show: impl FnMut(&Arc<Table>, &Change<'_>) -> Result<ControlFlow<()>>,
+) -> Result<()> {
+    postgres::passing::Passing::prepare(settings, cancel)?.follow(cancel, begin, show)
 }
 
 /// For reading tables beside a publisher. Takes no lock, and changes nothing.

@@ -10,9 +10,9 @@ const START_ANEW: &str = "`cdcPublisher checkpoint reset --from now` goes on wit
     `cdcPublisher snapshot '*.*'` then mends the topics";
 
 /// Stops if the slot of that name is some other program's.
-pub fn require_ours(name: &str, slot: &Slot, system: &System) -> Result<()> {
-    if slot.plugin.as_deref() != Some("pgoutput") || slot.database.as_ref() != Some(&system.database) {
-        let cause = format!("replication slot {name} is not a pgoutput slot of database {}", system.database);
+pub fn require_ours(name: &str, slot: &Slot, database: &str) -> Result<()> {
+    if slot.plugin.as_deref() != Some("pgoutput") || slot.database.as_deref() != Some(database) {
+        let cause = format!("replication slot {name} is not a pgoutput slot of database {database}");
         return Err(Error::stop(cause, "set reader.slot to another name"));
     }
     Ok(())

@@ -42,6 +42,11 @@ impl Feedback {
         self.confirmed.fetch_max(up_to.lsn().0, Ordering::Relaxed);
     }
 
+    /// For a temporary slot, which no checkpoint relies on.
+    pub(super) fn release(&self, up_to: crate::model::Lsn) {
+        self.confirmed.fetch_max(up_to.0, Ordering::Relaxed);
+    }
+
     /// Until something is confirmed the position is zero, which the server ignores.
     pub(super) fn report(&self, answer: bool) -> io::Result<()> {
         let confirmed = self.confirmed.load(Ordering::Relaxed).to_be_bytes();

@@ -139,11 +139,16 @@ pub fn create(connection: &mut Connection, survey: &Survey, settings: &Settings)
             "run the script that `cdcPublisher check --sql` prints on the primary",
         ));
     }
-    let generated = if connection.version >= 18 { ", publish_generated_columns = stored" } else { "" };
+    connection.query(&creation(connection.version, survey, settings)).map(drop)
+}
+
+/// The statements of `create`.
+pub fn creation(version: u32, survey: &Survey, settings: &Settings) -> String {
+    let generated = if version >= 18 { ", publish_generated_columns = stored" } else { "" };
     let create = |name: &str, publish: &str| {
         format!(
-            "CREATE PUBLICATION {0} WITH (publish = '{publish}', publish_via_partition_root = true{generated});
-             COMMENT ON PUBLICATION {0} IS {1};",
+            "CREATE PUBLICATION {0} WITH (publish = '{publish}', publish_via_partition_root = true{generated});\n\
+             COMMENT ON PUBLICATION {0} IS {1};\n",
             identifier(name),
             literal(&mark(settings))
         )
@@ -152,7 +157,7 @@ pub fn create(connection: &mut Connection, survey: &Survey, settings: &Settings)
     if survey.inserts.is_none() {
         statements += &create(&inserts_publication(settings), "insert, truncate");
     }
-    connection.query(&statements).map(drop)
+    statements
 }
 
 /// Moves tables into and out of our publications, and returns whether it tried to. A table that is locked or gone is

@@ -22,7 +22,7 @@ impl Export {
         let row = connection.row(&format!(
             "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SELECT pg_export_snapshot(), {VISIBLE_END}"
         ))?;
-        Ok(Self { snapshot: row.get(0)?, point: row.get(1)?, _holder: connection })
+        Ok(Self { snapshot: row.get(0)?, point: row.get(1)?, holder: connection })
     }
 }
 

@@ -55,7 +55,7 @@ impl Hold {
         let mut connection = self.lock.server.connect(Purpose::Sql, cancel)?;
         let (system, name, mut dropped) = (connection.identify_by_sql()?, &settings.reader.slot, Vec::new());
         if let Some(slot) = Slot::find_free(&mut connection, name, cancel)? {
-            continuity::require_ours(name, &slot, &system)?;
+            continuity::require_ours(name, &slot, &system.database)?;
             Slot::drop(&mut connection, name)?;
             dropped.push(format!("replication slot {name}"));
         }
@@ -72,7 +72,8 @@ fn source(system: &System, settings: &Settings) -> Source {
 }
 
 pub struct Session<'a> {
-    hold: &'a mut Hold,
+    /// None for a session that only looks.
+    hold: Option<&'a mut Hold>,
     settings: &'a Arc<Settings>,
     stats: &'a Arc<Stats>,
     cancel: &'a Cancel,
@@ -94,7 +95,22 @@ impl<'a> Session<'a> {
         cancel: &'a Cancel,
     ) -> Result<Self> {
         let server = hold.lock.server.with_login(settings)?;
-        let mut connection = server.connect(Purpose::Sql, cancel)?;
+        let connection = server.connect(Purpose::Sql, cancel)?;
+        Self::at((server, connection), Some(hold), settings, stats, cancel)
+    }
+
+    /// Without the lock, and so beside a running publisher. It can judge a checkpoint, and cannot publish.
+    pub fn observe(settings: &'a Arc<Settings>, stats: &'a Arc<Stats>, cancel: &'a Cancel) -> Result<Self> {
+        Self::at(Server::choose(settings, cancel)?, None, settings, stats, cancel)
+    }
+
+    fn at(
+        (server, mut connection): (Server, Connection),
+        hold: Option<&'a mut Hold>,
+        settings: &'a Arc<Settings>,
+        stats: &'a Arc<Stats>,
+        cancel: &'a Cancel,
+    ) -> Result<Self> {
         let (system, slot) = if settings.reader.mode == Mode::Snapshot {
             connection.require_text(settings)?;
             (connection.identify_by_sql()?, None)
@@ -106,7 +122,7 @@ impl<'a> Session<'a> {
             )
         };
         if let Some(slot) = &slot {
-            continuity::require_ours(&settings.reader.slot, slot, &system)?;
+            continuity::require_ours(&settings.reader.slot, slot, &system.database)?;
         }
         let survey = Survey::take(&mut connection, settings)?;
         let catalog = Catalog::new(connection, &settings.reader.publication);
@@ -123,6 +139,10 @@ impl<'a> Session<'a> {
 
     fn streams(&self) -> bool {
         self.settings.reader.mode != Mode::Snapshot
+    }
+
+    fn hold(&mut self) -> Result<&mut Hold> {
+        self.hold.as_deref_mut().ok_or_else(Error::cancelled)
     }
 
     fn sql(&mut self) -> &mut Connection {
@@ -152,17 +172,17 @@ impl<'a> Session<'a> {
 
     /// Starts keeping our publications to the tables that match, unless that is being done.
     pub fn watch(&mut self) -> Result<()> {
-        let watcher = match self.hold.watcher.take() {
+        let watcher = match self.hold()?.watcher.take() {
             Some(watcher) => watcher,
             None => Watcher::start(&self.server, self.settings, self.stats, self.cancel)?,
         };
-        self.survey = self.hold.watcher.insert(watcher).rewind();
+        self.survey = self.hold()?.watcher.insert(watcher).rewind();
         Ok(())
     }
 
     /// To be called after the fence: makes sure that this is still the instance with the lock, and frees the slot.
     pub fn claim(&mut self) -> Result<()> {
-        self.hold.lock.verify()?;
+        self.hold()?.lock.verify()?;
         if self.streams() {
             self.slot = Slot::find_free(&mut self.catalog.connection, &self.settings.reader.slot, self.cancel)?;
         }
@@ -201,7 +221,7 @@ impl<'a> Session<'a> {
             Slot::drop(&mut self.catalog.connection, &self.settings.reader.slot)?;
         }
         publication::create(&mut self.catalog.connection, &self.survey, self.settings)?;
-        self.hold.watcher = None;
+        self.hold()?.watcher = None;
         self.watch()
     }
 
@@ -233,7 +253,7 @@ impl<'a> Session<'a> {
                 slot::set_failover(&mut sender, name, slot, settings.reader.failover)?;
             }
             let publications = publication::names(&survey, settings);
-            let watcher = hold.watcher.as_ref().ok_or_else(Error::cancelled)?;
+            let watcher = hold.and_then(|hold| hold.watcher.as_ref()).ok_or_else(Error::cancelled)?;
             Some((Stream::open(sender, catalog, settings, name, &publications, checkpoint.cursor)?, watcher))
         } else {
             None

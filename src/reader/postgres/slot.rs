@@ -104,7 +104,7 @@ pub struct Export {
     pub snapshot: String,
     /// The snapshot sees exactly the transactions that commit below this.
     pub point: Lsn,
-    pub(super) _holder: Connection,
+    pub(super) holder: Connection,
 }
 
 /// Makes a slot through a replication connection. That waits for the transactions that are running.
@@ -119,7 +119,7 @@ pub fn create(mut connection: Connection, name: &str, lifetime: Lifetime) -> Res
     let patience = std::mem::replace(&mut connection.patience, Duration::MAX);
     let row = connection.row(&format!("CREATE_REPLICATION_SLOT {} {kind}", identifier(name)))?;
     connection.patience = patience;
-    Ok(Export { point: row.get(1)?, snapshot: row.get(2)?, _holder: connection })
+    Ok(Export { point: row.get(1)?, snapshot: row.get(2)?, holder: connection })
 }
 
 /// Has standbys copy the slot, or not, where the server can do that. Needs a replication connection.

@@ -1,0 +1,105 @@
+//! The cluster, its topics, the checkpoint, and each table's plan.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::{Database, Findings, Severity};
+use crate::cancel::Cancel;
+use crate::checkpoint::{Phase, Saved};
+use crate::config::{Delivery, OnTableError, Settings, Store};
+use crate::connector::{Producer, Topics};
+use crate::error::{Kind, Result};
+use crate::kafka::Cluster;
+use crate::pipeline::Sketch;
+use crate::pipeline::rehearsal::{self, Planner};
+use crate::registry::Registry;
+use crate::stats::units::several;
+
+pub fn check(settings: &Settings, database: &Database, cancel: &Cancel, findings: &mut Findings) {
+    let Some((cluster, topics)) = findings.about("kafka").passed(reach(settings, database, cancel)) else {
+        return plan(&mut Planner::new(settings, None), settings, database, None, findings);
+    };
+    let saved = database.readable.then(|| rehearsal::checkpoint(settings, &cluster, &database.tables));
+    let saved = saved.and_then(|saved| findings.about("checkpoint").passed(saved));
+    match saved.as_ref().map(|saved| &saved.checkpoint) {
+        Some(known) if known.phase == Phase::Streaming => {
+            findings.ok(format!("at {}, and the log goes on from there", known.cursor.lsn));
+        }
+        Some(_) => findings.ok("none that a start must go on from"),
+        None => {}
+    }
+    let mut planner = Planner::new(settings, Some(&topics));
+    plan(&mut planner, settings, database, saved.as_ref(), findings);
+
+    findings.about("kafka").passed(Registry::open(settings, &cluster));
+    let internal = [
+        (settings.checkpoint.store == Store::Kafka).then_some(&settings.checkpoint.topic),
+        (planner.has_schemas && settings.registry.url.is_none()).then_some(&settings.registry.topic),
+    ];
+    let mut needed: BTreeSet<_> = planner.wanted.keys().collect();
+    for name in internal.into_iter().flatten().filter(|name| needed.insert(name)) {
+        findings.passed(topics.look_up([name.as_str()]));
+        topics.get(name).map(|topic| findings.passed(topic.check_internal()));
+    }
+    let missing: Vec<_> = needed.iter().filter(|name| topics.get(name).is_none()).collect();
+    for name in missing.iter().filter(|_| !settings.connector.create_topics) {
+        findings.add(Severity::Error, Topics::missing(name));
+    }
+    let to_make = if missing.is_empty() { String::new() } else { format!(", {} of them to be made", missing.len()) };
+    findings.ok(format!(
+        "{} answers; {}{to_make}",
+        settings.connector.brokers.join(","),
+        several(needed.len(), "topic")
+    ));
+    if settings.connector.delivery == Delivery::Guaranteed {
+        try_transactions(settings, &cluster, findings);
+    }
+}
+
+fn reach(settings: &Settings, database: &Database, cancel: &Cancel) -> Result<(Cluster, Topics)> {
+    let cluster = Cluster::new(settings, cancel.clone())?;
+    let topics = Topics::new(settings, &cluster);
+    let names = Sketch::topic_names(database.tables.iter().map(|table| &**table), settings);
+    topics.look_up(names.iter().map(String::as_str))?;
+    Ok((cluster, topics))
+}
+
+fn plan(
+    planner: &mut Planner,
+    settings: &Settings,
+    database: &Database,
+    saved: Option<&Saved>,
+    findings: &mut Findings,
+) {
+    findings.about("tables");
+    let goes_on =
+        settings.connector.on_table_error != OnTableError::Stop && saved.is_some_and(|saved| saved.checkpoint.surveyed);
+    for table in &database.tables {
+        let state = saved.and_then(|saved| saved.tables.get(&table.name));
+        if let Some(cause) = state.and_then(|state| state.aside.as_ref()) {
+            let fix = format!("remove the cause, and bring the table back with `cdcPublisher snapshot {}`", table.name);
+            findings.warning(format!("table {} is set aside: {cause}", table.name), fix);
+        } else if let Err(error) = planner.plan(table, state) {
+            findings.add(if goes_on { Severity::Warning } else { Severity::Error }, error);
+        }
+    }
+}
+
+/// Under an id of its own: the publisher's would fence an instance that runs.
+fn try_transactions(settings: &Settings, cluster: &Cluster, findings: &mut Findings) {
+    let mut trial = settings.clone();
+    trial.connector.transactional_id += ".check";
+    let id = &trial.connector.transactional_id;
+    match Producer::start(&trial, cluster, &Arc::default()) {
+        Ok(_) => findings.ok("it runs transactions"),
+        Err(error) if error.kind == Kind::Stop && error.cause.contains("lacks Write on the transactional id") => {
+            findings.ok(format!("transactions were not tried, since this user may not use the id {id}"));
+        }
+        Err(error) if error.kind == Kind::Retry => findings.error(
+            format!("Kafka answers, but starts no transaction ({})", error.cause),
+            "keep the brokers' transaction.state.log.replication.factor and transaction.state.log.min.isr within \
+             their number, or set connector.delivery = \"at-least-once\"",
+        ),
+        Err(error) => findings.add(Severity::Error, error),
+    }
+}

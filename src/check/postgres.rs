@@ -1,0 +1,207 @@
+//! PostgreSQL: the server, the role's rights, the tables and the slot.
+
+use std::sync::Arc;
+
+use super::{Database, Findings, Severity};
+use crate::cancel::Cancel;
+use crate::config::{Mode, Settings};
+use crate::error::Result;
+use crate::model::Table;
+use crate::reader::postgres::catalog::Catalog;
+use crate::reader::postgres::connection::{Connection, Purpose};
+use crate::reader::postgres::inspect::Inspection;
+use crate::reader::postgres::server::Server;
+use crate::reader::postgres::slot::Slot;
+use crate::reader::postgres::survey::{Found, Survey};
+use crate::reader::postgres::{continuity, publication};
+use crate::stats::units::{bytes, several};
+
+const RUN_SCRIPT: &str = "have the database's administrator run the script that `cdcPublisher check --sql` prints";
+
+pub fn script(settings: &Settings) -> Result<String> {
+    let (_, mut connection) = Server::choose(settings, &Cancel::default())?;
+    let survey = Survey::take(&mut connection, settings)?;
+    if let Some(error) = publication::unmatched(&survey, settings).into_iter().next() {
+        return Err(error);
+    }
+    Ok(Inspection::take(&mut connection, &survey)?.script(connection.version, &survey, settings))
+}
+
+pub fn check(settings: &Settings, cancel: &Cancel, findings: &mut Findings) -> Option<Database> {
+    let (server, mut connection) = findings.about("server").passed(Server::choose(settings, cancel))?;
+    let survey = findings.passed(Survey::take(&mut connection, settings))?;
+    let facts = findings.passed(Inspection::take(&mut connection, &survey))?;
+    let slot = findings.passed(Slot::find(&mut connection, &settings.reader.slot))?;
+    let look = Look { settings, survey: &survey, facts: &facts, slot: slot.as_ref() };
+
+    look.server(&mut connection, findings.about("server"));
+    findings.about("rights");
+    if look.streams() && facts.may_replicate && facts.logical && facts.free_senders > 0 {
+        findings.passed(server.connect(Purpose::Replication, cancel).and_then(|mut sender| sender.identify()));
+    }
+    look.rights(findings);
+    if look.streams() {
+        look.slot(findings.about("slot"));
+    }
+    let readable =
+        !findings.has_error("server") && !findings.has_error("slot") && (facts.may_replicate || !look.streams());
+    let tables = look.tables(Catalog::new(connection, &settings.reader.publication), findings.about("tables"));
+    Some(Database { tables, readable })
+}
+
+struct Look<'a> {
+    settings: &'a Settings,
+    survey: &'a Survey,
+    facts: &'a Inspection,
+    slot: Option<&'a Slot>,
+}
+
+impl Look<'_> {
+    fn streams(&self) -> bool {
+        self.settings.reader.mode != Mode::Snapshot
+    }
+
+    fn matching(&self) -> impl Iterator<Item = &Found> {
+        self.survey.tables.iter().filter(|table| table.matches)
+    }
+
+    fn server(&self, connection: &mut Connection, findings: &mut Findings) {
+        let facts = self.facts;
+        findings.passed(connection.require_text(self.settings));
+        if self.streams() {
+            findings.passed(connection.require_decoding(self.settings));
+            if self.slot.is_none() && facts.free_slots < 1 {
+                findings.error(
+                    "the server has no free replication slot",
+                    "drop a slot that nothing uses, or raise max_replication_slots and restart the server",
+                );
+            }
+            if self.slot.is_none_or(|slot| slot.active_pid.is_none()) && facts.free_senders < 1 {
+                findings.error("the server has no free WAL sender", "raise max_wal_senders and restart the server");
+            }
+            if facts.wal_limit.is_none() {
+                findings.warning(
+                    "max_slot_wal_keep_size is unlimited, so a stopped publisher can fill the database's disk",
+                    "ALTER SYSTEM SET max_slot_wal_keep_size = '50GB'; SELECT pg_reload_conf();   with a size that the \
+                     disk can spare. Past it the slot is given up, and the tables must be copied again",
+                );
+            }
+        }
+        let kind = if connection.standby { "standby" } else { "primary" };
+        let limit =
+            facts.wal_limit.as_ref().map(|limit| format!("; a slot may hold {limit} of WAL")).unwrap_or_default();
+        findings.ok(format!("PostgreSQL {} ({kind}), database {}{limit}", connection.version, facts.database));
+    }
+
+    fn rights(&self, findings: &mut Findings) {
+        let (facts, role) = (self.facts, &self.facts.role);
+        if self.streams() && !facts.may_replicate {
+            findings.error(format!("role {role} may not read the log"), facts.replication_grant());
+        }
+        if self.streams() && self.survey.main.is_none() && !facts.may_create_publication {
+            let publication = &self.settings.reader.publication;
+            findings.error(
+                format!("publication {publication} does not exist, and role {role} may not create it"),
+                RUN_SCRIPT,
+            );
+        }
+        // Streaming alone reads no table.
+        let mut needed = |cause, fix: &str| match self.settings.reader.mode {
+            Mode::Realtime => findings.warning(format!("{cause}, which `snapshot` and `verify` need"), fix),
+            Mode::Full | Mode::Snapshot => findings.error(cause, fix),
+        };
+        if let Some(tables) = named(self.matching().filter(|table| !table.readable)) {
+            needed(format!("role {role} may not read {tables}"), RUN_SCRIPT);
+        }
+        if let Some(tables) = named(self.matching().filter(|table| facts.hides_rows(table))) {
+            needed(
+                format!("row-level security keeps role {role} from reading all of {tables}"),
+                &facts.row_security_grant(),
+            );
+        }
+        findings.ok(format!("role {role} has what it needs to start"));
+    }
+
+    fn slot(&self, findings: &mut Findings) {
+        let name = &self.settings.reader.slot;
+        let Some(slot) = self.slot else {
+            return findings.ok(format!("{name} does not exist; a first start makes it"));
+        };
+        findings.passed(
+            continuity::require_ours(name, slot, &self.facts.database)
+                .and_then(|()| continuity::slot_start(name, Some(slot))),
+        );
+        let (held, used) = (slot.view().wal_held, if slot.active_pid.is_some() { "in use" } else { "not in use" });
+        let state = format!("{name} is {used}, and holds {} of WAL", bytes(held));
+        if held > self.settings.status.warn_wal || slot.view().margin.is_some_and(|margin| margin < held) {
+            findings.warning(state, "let the publisher catch up, or release the slot with `cdcPublisher teardown`");
+        } else {
+            findings.ok(state);
+        }
+    }
+
+    fn tables(&self, mut catalog: Catalog, findings: &mut Findings) -> Vec<Arc<Table>> {
+        let (survey, settings) = (self.survey, self.settings);
+        // Only a first start refuses these. Later ones go on with the other tables.
+        let refused = if self.streams() {
+            publication::refusals(survey, settings)
+        } else {
+            publication::unmatched(survey, settings)
+        };
+        for error in &refused {
+            findings.add(if self.slot.is_none() { Severity::Error } else { Severity::Warning }, error.clone());
+        }
+        let mut published = Vec::new();
+        for table in self.matching() {
+            match publication::obstacle(table, survey, settings).filter(|_| self.streams()) {
+                Some(error) if !refused.contains(&error) => findings.add(Severity::Warning, error),
+                Some(_) => {}
+                None => published.push(&table.name),
+            }
+        }
+        self.foreign_publication(findings);
+        if self.matching().next().is_none() && refused.is_empty() {
+            findings.warning("the database has no table to publish yet", "check reader.url and reader.exclude");
+        }
+        let described = findings.passed(catalog.describe(&published)).unwrap_or_default();
+        for one in &described {
+            let all = self.facts.tables.get(&one.id).into_iter().flat_map(|facts| &facts.columns);
+            let missing: Vec<_> =
+                all.filter(|name| one.table.columns.iter().all(|sent| sent.name != **name)).cloned().collect();
+            if !missing.is_empty() {
+                findings.warning(
+                    format!(
+                        "no message of {} will have {}, which the log does not carry",
+                        one.table.name,
+                        missing.join(", ")
+                    ),
+                    "compute a generated column downstream; add any other to the publication's column list",
+                );
+            }
+        }
+        findings.ok(format!("{} to publish", several(published.len(), "table")));
+        described.into_iter().map(|one| one.table).collect()
+    }
+
+    fn foreign_publication(&self, findings: &mut Findings) {
+        let Some(main) = self.survey.main.as_ref().filter(|main| self.streams() && !main.left_out.is_empty()) else {
+            return;
+        };
+        findings.warning(
+            format!(
+                "publication {} leaves out {}, so topics will differ from tables",
+                main.name,
+                main.left_out.join(" and ")
+            ),
+            "have its owner set publish = 'insert, update, delete, truncate'",
+        );
+    }
+}
+
+/// `public.a, public.b and 7 more`.
+fn named<'a>(tables: impl Iterator<Item = &'a Found>) -> Option<String> {
+    const NAMED: usize = 5;
+    let names: Vec<_> = tables.map(|table| table.name.to_string()).collect();
+    let more = if names.len() > NAMED { format!(" and {} more", names.len() - NAMED) } else { String::new() };
+    (!names.is_empty()).then(|| names[..names.len().min(NAMED)].join(", ") + &more)
+}

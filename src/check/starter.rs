@@ -1,0 +1,129 @@
+//! The settings file that `init` writes.
+
+use crate::cancel::Cancel;
+use crate::config::Settings;
+use crate::error::Result;
+use crate::model::TableName;
+use crate::reader::postgres::server::Server;
+use crate::reader::postgres::survey::{Found, Survey};
+
+/// What the user gave, as given: `${…}` is not replaced.
+pub struct Wishes {
+    pub name: Option<String>,
+    pub url: String,
+    pub brokers: Vec<String>,
+    pub tables: Vec<String>,
+}
+
+pub struct Starter {
+    pub text: String,
+    pub published: usize,
+    pub left_out: usize,
+    pub has_password: bool,
+}
+
+impl Wishes {
+    /// Enough settings to look at the database with.
+    pub fn draft(&self) -> String {
+        self.text(self.name.as_deref().unwrap_or("init"), &[])
+    }
+
+    /// `settings` are those of the draft.
+    pub fn survey(&self, settings: &Settings) -> Result<Starter> {
+        let (server, mut connection) = Server::choose(settings, &Cancel::default())?;
+        let survey = Survey::take(&mut connection, settings)?;
+        if let Some(error) = crate::reader::postgres::publication::unmatched(&survey, settings).into_iter().next() {
+            return Err(error);
+        }
+        let tables: Vec<_> = survey.tables.into_iter().filter(|table| table.matches).collect();
+        let left_out = tables.iter().filter_map(hindrance).count();
+        Ok(Starter {
+            text: self.text(&self.name.clone().unwrap_or_else(|| name_for(&server.address.database)), &tables),
+            published: tables.len() - left_out,
+            left_out,
+            has_password: server.address.password.is_some(),
+        })
+    }
+
+    fn text(&self, name: &str, tables: &[Found]) -> String {
+        let mut lines = vec![
+            "# `cdcPublisher check` tests these settings, and `cdcPublisher config` prints them with all the defaults."
+                .into(),
+            String::new(),
+            "# Names the replication slot, the publication and the topics.".into(),
+            format!("name = {}", quoted(name)),
+            String::new(),
+            "[reader]".into(),
+            "# A password can come from elsewhere: postgres://user:${DB_PASSWORD}@host/database, or ${file:PATH}."
+                .into(),
+            format!("url = {}", quoted(&self.url)),
+        ];
+        lines.push(match &self.tables[..] {
+            [] => "# All tables are published, new ones too. To choose some: tables = [\"public.orders\", \"sales.*\"]"
+                .into(),
+            patterns => format!("tables = {}", array(patterns)),
+        });
+        let excluded =
+            tables.iter().filter_map(|table| Some(format!("    {},  # {}", pattern(&table.name), hindrance(table)?)));
+        let excluded: Vec<_> = excluded.collect();
+        if !excluded.is_empty() {
+            lines.push(format!("exclude = [\n{}\n]", excluded.join("\n")));
+        }
+        lines.extend([
+            String::new(),
+            "[connector]".into(),
+            format!("brokers = {}", array(&self.brokers)),
+            "topic = \"{name}.{schema}.{table}\"".into(),
+            "# Kafka keeps each row's latest message for good, so a new consumer can rebuild the table.".into(),
+            "compact = true".into(),
+        ]);
+        for table in tables.iter().filter(|table| table.key.is_empty() && hindrance(table).is_none()) {
+            lines.push(format!("\n[[table]]\nmatch = {}\ncompact = false  # it has no key", pattern(&table.name)));
+        }
+        lines.join("\n")
+    }
+}
+
+fn hindrance(table: &Found) -> Option<&'static str> {
+    match &table.unfit {
+        _ if !table.logged => Some("unlogged, so the log does not hold its changes"),
+        Some(unfit) if unfit.generated => Some("its replica identity has a generated column"),
+        Some(_) => Some("needs a primary key, or REPLICA IDENTITY FULL"),
+        None => None,
+    }
+}
+
+/// The nearest thing to the database's name that a publisher may be called.
+fn name_for(database: &str) -> String {
+    let plain = database.chars().map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '_' });
+    let lead = if database.starts_with(|c: char| c.is_ascii_alphabetic()) { "" } else { "db_" };
+    lead.chars().chain(plain).take(40).collect()
+}
+
+/// A TOML string of the pattern that matches this table alone.
+fn pattern(name: &TableName) -> String {
+    let part = |text: &str| match text.chars().all(|c| c.is_alphanumeric() || c == '_') {
+        true => text.to_owned(),
+        false => format!("\"{}\"", text.replace('"', "\"\"").replace("${", "$${")),
+    };
+    quoted(&format!("{}.{}", part(&name.schema), part(&name.table)))
+}
+
+fn quoted(text: &str) -> String {
+    toml::Value::from(text).to_string()
+}
+
+fn array(texts: &[String]) -> String {
+    toml::Value::from(texts.to_vec()).to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_database_gives_a_legal_name() {
+        assert_eq!(["Shop-EU", "2024", "größe"].map(name_for), ["shop_eu", "db_2024", "gr__e"]);
+        assert_eq!(name_for(&"x".repeat(63)).len(), 40);
+    }
+}

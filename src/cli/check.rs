@@ -1,0 +1,62 @@
+//! `check`: every problem at once, each with its cure.
+
+use std::process::ExitCode;
+
+use serde_json::json;
+
+use super::terminal;
+use crate::check::{self, Finding, Findings, Severity};
+use crate::config::Source;
+use crate::error::Result;
+use crate::stats::units::{printable, several};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print one script for the database's administrator, with all that is missing
+    #[arg(long, conflicts_with = "json")]
+    sql: bool,
+
+    /// Print the findings as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(source: &Source, args: Args) -> Result<ExitCode> {
+    let findings = match source.load() {
+        Ok(settings) if args.sql => return terminal::print(check::script(&settings)?).map(|()| ExitCode::SUCCESS),
+        Ok(settings) => check::run(&settings),
+        Err(error) if args.json => {
+            let mut findings = Findings::default();
+            findings.about("settings").add(Severity::Error, error);
+            findings
+        }
+        Err(error) => return Err(error),
+    };
+    let of = |severity| findings.list.iter().filter(move |finding| finding.severity == severity);
+    let (errors, warnings) = (of(Severity::Error).count(), of(Severity::Warning).count());
+    let printed = if args.json {
+        terminal::print_json(&json!({"errors": errors, "warnings": warnings, "findings": findings.list}))
+    } else {
+        let lines: String = findings.list.iter().map(lines).collect();
+        let verdict = if errors == 0 { "ready to start" } else { "not ready" };
+        terminal::print(format_args!(
+            "{lines}\n{verdict}: {}, {}",
+            several(errors, "error"),
+            several(warnings, "warning")
+        ))
+    };
+    match of(Severity::Error).map(|finding| if finding.in_settings { 2 } else { 1 }).max() {
+        Some(code) => Ok(code.into()),
+        None => printed.map(|()| ExitCode::SUCCESS),
+    }
+}
+
+fn lines(finding: &Finding) -> String {
+    let severity = match finding.severity {
+        Severity::Ok => "ok",
+        Severity::Warning => "warning",
+        Severity::Error => "error",
+    };
+    let fix = finding.fix.as_ref().map(|fix| format!("{:21}fix: {}\n", "", printable(fix))).unwrap_or_default();
+    format!("{severity:9}{:12}{}\n{fix}", finding.area, printable(&finding.text))
+}

@@ -1,0 +1,119 @@
+//! `init`: writes a first settings file.
+
+use std::fs::{self, Permissions};
+use std::io::{self, IsTerminal, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::ExitCode;
+
+use super::terminal;
+use crate::check::starter::{Starter, Wishes};
+use crate::config::Source;
+use crate::error::{Error, Result};
+use crate::stats::units::several;
+
+const USUAL_BROKER: &str = "localhost:9092";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The database, as in postgres://cdc@db/shop
+    #[arg(long)]
+    url: Option<String>,
+
+    /// Some of Kafka's brokers [default: localhost:9092]
+    #[arg(long, value_name = "HOST:PORT", value_delimiter = ',')]
+    brokers: Vec<String>,
+
+    /// Names the slot and the topics [default: from the database's name]
+    #[arg(long)]
+    name: Option<String>,
+
+    /// The tables to publish, as schema.table with * [default: all]
+    #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
+    tables: Vec<String>,
+
+    /// Replace the settings file if there is one
+    #[arg(long)]
+    force: bool,
+
+    /// Print the settings, and write no file
+    #[arg(long, conflicts_with = "force")]
+    print: bool,
+}
+
+pub fn run(source: &Source, args: Args) -> Result<ExitCode> {
+    let path = &source.path;
+    if !args.print && !args.force && path.exists() {
+        return Err(Error::settings(
+            format!("{} exists already", path.display()),
+            "pass --force, or another --config PATH",
+        ));
+    }
+    let print = args.print;
+    let wishes = wishes(source, args)?;
+    let starter = wishes.survey(&source.load_text(&wishes.draft())?)?;
+    if print {
+        terminal::print(&starter.text)?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    write(path, &starter).map_err(|error| {
+        Error::stop(format!("cannot write {}: {error}", path.display()), "choose another place with --config PATH")
+    })?;
+    let left_out = if starter.left_out > 0 {
+        format!(", and {} left out (the file says why)", starter.left_out)
+    } else {
+        String::new()
+    };
+    terminal::print(format_args!(
+        "wrote {}: {} to publish{left_out}",
+        path.display(),
+        several(starter.published, "table")
+    ))?;
+    terminal::print("next: `cdcPublisher check`, then `cdcPublisher start`")?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn wishes(source: &Source, Args { url, mut brokers, name, tables, .. }: Args) -> Result<Wishes> {
+    if !source.overrides.is_empty() {
+        return Err(Error::settings(
+            "`init` does not write --set into the file",
+            "use --url, --brokers, --name and --tables",
+        ));
+    }
+    let url = match url {
+        Some(url) => url,
+        None if io::stdin().is_terminal() => {
+            let url = terminal::ask("The database (postgres://user@host/database):")?;
+            if brokers.is_empty() {
+                brokers =
+                    terminal::ask(&format!("Kafka's brokers [{USUAL_BROKER}]:"))?.split(',').map(Into::into).collect();
+            }
+            url
+        }
+        None => {
+            return Err(Error::settings(
+                "`init` needs a database to look at",
+                "pass --url postgres://user@host/database",
+            ));
+        }
+    };
+    let tidy =
+        |texts: Vec<String>| texts.iter().map(|text| text.trim().to_owned()).filter(|text| !text.is_empty()).collect();
+    let mut wishes = Wishes { name, url: url.trim().into(), brokers: tidy(brokers), tables: tidy(tables) };
+    if wishes.brokers.is_empty() {
+        wishes.brokers.push(USUAL_BROKER.into());
+    }
+    Ok(wishes)
+}
+
+/// Through a new file, so that a password never lands in an old one that others can read.
+fn write(path: &Path, starter: &Starter) -> io::Result<()> {
+    let path = std::path::absolute(path)?;
+    let folder = path.parent().unwrap_or(&path);
+    fs::create_dir_all(folder)?;
+    let mode = Permissions::from_mode(if starter.has_password { 0o600 } else { 0o666 });
+    let mut file = tempfile::Builder::new().permissions(mode).tempfile_in(folder)?;
+    writeln!(file, "{}", starter.text)?;
+    file.persist(&path)?;
+    Ok(())
+}
