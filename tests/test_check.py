@@ -85,7 +85,9 @@ def test_check_reports_all_problems_at_once(private_postgres, make_publisher):
 
 
 def test_check_finds_unfit_topics(db, kafka, make_publisher):
-    db.sql("create table parcels (id int primary key); create table scans (n int); alter table scans replica identity full")
+    db.sql(
+        "create table parcels (id int primary key); create table scans (n int); alter table scans replica identity full"
+    )
     publisher = make_publisher({"connector.create_topics": False, "formatter.encoding": "json"})
     kafka.create_topic(publisher.topic("scans"), config={"cleanup.policy": "compact"})
     kafka.create_topic(f"_cdc.{db.name}.checkpoint", partitions=2)
@@ -132,7 +134,9 @@ def test_one_script_lets_a_role_that_owns_nothing_publish(db, make_publisher):
     publisher.catch_up()
     db.admin("insert into scans values (2), (3); delete from scans where n = 3")
     publisher.catch_up()
-    changes = [(message.value["op"], message.value["after"] or message.value["before"]) for message in publisher.messages()]
+    changes = [
+        (message.value["op"], message.value["after"] or message.value["before"]) for message in publisher.messages()
+    ]
     assert changes == [("snapshot", {"id": 1}), ("insert", {"n": 2}), ("insert", {"n": 3}), ("delete", {"n": 3})]
 
 

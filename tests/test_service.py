@@ -108,11 +108,15 @@ def test_the_sample_crontab_works_in_crons_environment_and_a_deep_folder(db, pub
     secret.write_text(db.password + "\n")
     url = db.url.replace(db.password, f"${{file:{secret}}}")
     publisher.configure({"reader.url": url, "checkpoint.dir": "deep/" * 30 + "state"})
-    ensure, status = (line.split(None, 5)[5] for line in (DEPLOY / "crontab").read_text().splitlines() if line[:1] == "*")
+    ensure, status = (
+        line.split(None, 5)[5] for line in (DEPLOY / "crontab").read_text().splitlines() if line[:1] == "*"
+    )
 
     def cron(line):
         environment = {"PATH": f"{publisher.binary.parent}:/usr/bin:/bin", "SETTINGS": str(publisher.config)}
-        done = subprocess.run(["/bin/sh", "-c", line], env=environment, cwd="/", capture_output=True, text=True, timeout=60)
+        done = subprocess.run(
+            ["/bin/sh", "-c", line], env=environment, cwd="/", capture_output=True, text=True, timeout=60
+        )
         return done.returncode, done.stdout + done.stderr
 
     assert cron(status)[0] == 2

@@ -1,0 +1,46 @@
+"""The runbook has every message that the publisher stops with, and none that it no longer has."""
+
+import re
+
+from testbed.tools import CHECKOUT
+
+LITERAL = r'"((?:[^"\\]|\\.)*)"'
+CAUSE = rf"\s*(?:format!\(\s*)?{LITERAL}"
+# What these two tell is about a command's own arguments, or is itself a report with cures.
+NO_STOPS = ("cli", "check")
+
+
+def template(literal):
+    """A format string as the runbook writes it."""
+    return re.sub(r"\{[\w:?.]*\}", "…", re.sub(r"\\\n\s*", "", literal).replace('\\"', '"'))
+
+
+def sources():
+    for path in sorted((CHECKOUT / "src").rglob("*.rs")):
+        if "tests" not in path.relative_to(CHECKOUT).as_posix():
+            yield path.relative_to(CHECKOUT / "src"), path.read_text().split("#[cfg(test)]\nmod tests {")[0]
+
+
+def stops(code):
+    """The causes of `Error::stop`, given in place or as a `cause` just before it."""
+    yield from re.findall(rf"Error::stop\({CAUSE}", code, re.DOTALL)
+    yield from re.findall(rf"let cause ={CAUSE}[^;]*;[^;]*?Error::stop\(\s*cause", code, re.DOTALL)
+
+
+def quoted():
+    rows = re.findall(r"(?m)^\| (`.*?) \|", (CHECKOUT / "docs/runbook.md").read_text())
+    return [words for row in rows for words in re.findall(r"`([^`]+)`", row)]
+
+
+def test_every_stop_has_a_row():
+    found = [
+        (path, template(cause)) for path, code in sources() if path.parts[0] not in NO_STOPS for cause in stops(code)
+    ]
+    assert len(found) > 50
+    rows = quoted()
+    assert [f"{path}: {cause}" for path, cause in found if not any(words in cause for words in rows)] == []
+
+
+def test_every_row_quotes_the_program():
+    program = "\n".join(template(code) for _, code in sources())
+    assert [words for words in quoted() if words not in program] == []
