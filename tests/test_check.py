@@ -91,7 +91,7 @@ def test_check_finds_unfit_topics(db, kafka, make_publisher):
     publisher = make_publisher({"connector.create_topics": False, "formatter.encoding": "json"})
     kafka.create_topic(publisher.topic("scans"), config={"cleanup.policy": "compact"})
     kafka.create_topic(f"_cdc.{db.name}.checkpoint", partitions=2)
-    assert_one_each(findings(publisher, "error", code=None), "public.parcels does not exist", "compact", "2 partitions")
+    assert_one_each(findings(publisher, "error", code=None), "public.parcels does not exist", "would lose data", "2 partitions")
 
 
 def test_check_finds_a_broker_that_cannot_run_transactions(db, make_publisher, private_kafka):
