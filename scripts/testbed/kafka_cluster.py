@@ -107,6 +107,7 @@ class KafkaCluster(Kafka):
         super().__init__([f"127.0.0.1:{port}" for port in ports])
         self.folder = scratch("kafka")
         self._is_new = True
+        self._has_transactions = int(str((settings or {}).get("transaction.state.log.replication.factor", 1))) <= size
         self._zookeeper: Node | None = None
         if int(version.split(".")[0]) < 3:
             self._zookeeper = _zookeeper(self.folder / "zookeeper", java)
@@ -133,10 +134,10 @@ class KafkaCluster(Kafka):
         for node in self.nodes:
             node.wait_ready()
         wait_until(self._is_whole, "the brokers to join the cluster and lead its partitions")
-        if self._is_new:
+        if self._is_new and self._has_transactions:
             # The first transactional producer makes the cluster's transaction log, which no test should wait for.
             Producer({**self.client_settings(), "transactional.id": "testbed"}).init_transactions(DEADLINE)
-            self._is_new = False
+        self._is_new = False
         return self
 
     def stop(self) -> None:
