@@ -310,7 +310,7 @@ impl Sink for Publishing<'_> {
 
     fn attend(&mut self) -> Result<Order> {
         while let Some(asked) = self.handle.next_wish() {
-            let verdict = asked.wish.grant(&mut self.states);
+            let verdict = asked.wish.grant(&mut self.states, self.settings);
             self.outlet.batch.waiters.extend(verdict.is_ok().then_some(asked.saved));
             // The asker may have gone.
             let _ = asked.verdict.send(verdict);
@@ -348,12 +348,18 @@ pub fn set_aside(table: &TableName, error: Error, settings: &Settings, states: &
 
 fn report(table: &TableName, state: &TableState, stats: &Stats) {
     let (key, cure) = (format!("table {table}"), format!("`cdcPublisher snapshot {table}`"));
+    if state.copy.is_none() || !state.is_published() {
+        stats.no_copy(table);
+    }
     match (&state.aside, &state.stale) {
         (Some(cause), _) => stats.notice(
             key,
             Level::Critical,
             format!("table {table} is set aside, and its changes are dropped: {cause}"),
-            format!("remove the cause, and bring the table back with {cure}"),
+            match state.followed {
+                true => format!("remove the cause, and bring the table back with {cure}"),
+                false => "`cdcPublisher check` says why; once that is mended, the table is copied again".into(),
+            },
         ),
         (None, Some(cause)) => {
             stats.notice(key, Level::Warning, format!("the topic of {table} may differ from the table: {cause}"), cure)

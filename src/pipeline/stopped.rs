@@ -52,7 +52,8 @@ impl Stopped {
     }
 
     pub fn wish(self, wish: &Wish) -> Result<Vec<TableName>> {
-        self.edit(|_, states| wish.grant(states))
+        let settings = self.settings.clone();
+        self.edit(|_, states| wish.grant(states, &settings))
     }
 
     pub fn skip(self, position: Position) -> Result<()> {

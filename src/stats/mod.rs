@@ -221,6 +221,18 @@ impl Stats {
         let began = known.map_or((now, rows_done), |copy| copy.began);
         let ended = known.and_then(|copy| copy.ended).or(finished.then_some(now));
         inner.copies.insert(table.clone(), Copying { rows: rows_done, estimated: rows_estimated, began, ended });
+        drop(inner);
+        if finished {
+            tracing::info!("copied {}: {} rows", units::printable(&table.to_string()), units::count(rows_done));
+        }
+    }
+
+    /// Forgets a copy of the table that was given up.
+    pub fn no_copy(&self, table: &TableName) {
+        let copies = &mut self.lock().copies;
+        if copies.get(table).is_some_and(|copy| copy.ended.is_none()) {
+            copies.remove(table);
+        }
     }
 
     /// Takes a reading for the rates and the charts. To be called about once a second.

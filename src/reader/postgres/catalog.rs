@@ -25,6 +25,12 @@ pub const LEAVES: &str = "WITH RECURSIVE tree AS (
         JOIN pg_class k ON k.oid = h.inhrelid)
     SELECT oid FROM tree WHERE relkind = 'r'";
 
+/// The type of the column `a`, as SQL, or that under its domains.
+const BASE_TYPE: &str = "WITH RECURSIVE under(id, modifier) AS (
+        SELECT a.atttypid, a.atttypmod UNION ALL
+        SELECT y.typbasetype, y.typtypmod FROM under JOIN pg_type y ON y.oid = id AND y.typtype = 'd')
+    SELECT format_type(id, modifier) FROM under JOIN pg_type y ON y.oid = id AND y.typtype <> 'd'";
+
 pub struct Catalog {
     pub connection: Connection,
     types: Types,
@@ -49,6 +55,7 @@ pub struct KeyColumn {
     pub name: String,
     /// The type, as SQL.
     pub cast: String,
+    pub is_enum: bool,
     pub collation: String,
     /// The schema of the operators that sort the type.
     pub operators: String,
@@ -126,7 +133,8 @@ impl Catalog {
             "SELECT c.oid, n.nspname, c.relname, c.relreplident = 'f', c.relkind = 'p', {filter},
                 (SELECT json_agg(json_build_array(a.attname, a.atttypid::int8, a.atttypmod) ORDER BY a.attnum)
                  FROM pg_attribute a WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped AND {logged}),
-                (SELECT json_agg(json_build_object('name', a.attname, 'cast', format_type(a.atttypid, a.atttypmod),
+                (SELECT json_agg(json_build_object('name', a.attname, 'cast', ({BASE_TYPE}),
+                            'is_enum', o.opcintype = 'anyenum'::regtype,
                             'collation', a.attcollation::regcollation::text,
                             'operators', o.opcnamespace::regnamespace::text) ORDER BY place)
                  FROM ({KEY_INDEX}) i, generate_series(0, i.indnkeyatts - 1) place, pg_attribute a, pg_opclass o

@@ -193,7 +193,12 @@ fn statement(described: &Described, want: &Want<'_>) -> String {
 /// Operators are named with their schema. Otherwise an extension's type could be compared as the built-in type that it
 /// casts to, and in another order than ORDER BY gives.
 fn compare(key: &KeyColumn, operator: &str, value: &str) -> String {
-    format!("{} OPERATOR({}.{operator}) {value}", identifier(&key.name), key.operators)
+    format!("{} OPERATOR({}.{operator}) {value}", operand(key), key.operators)
+}
+
+/// A domain over an enum has no operators.
+fn operand(key: &KeyColumn) -> String {
+    if key.is_enum { format!("{}::{}", identifier(&key.name), key.cast) } else { identifier(&key.name) }
 }
 
 fn after(keys: &[KeyColumn], values: &[String]) -> String {
@@ -201,7 +206,7 @@ fn after(keys: &[KeyColumn], values: &[String]) -> String {
         return "false".into();
     };
     if keys.iter().all(|key| key.operators == first.operators) {
-        let columns = list(keys.iter().map(|key| identifier(&key.name)));
+        let columns = list(keys.iter().map(operand));
         return format!("({columns}) OPERATOR({}.>) ({})", first.operators, list(values));
     }
     format!("{} AND ({} OR {})", compare(first, ">=", value), compare(first, ">", value), after(keys_left, values_left))

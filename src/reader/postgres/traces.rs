@@ -13,8 +13,8 @@ pub fn absorb(states: &mut TableStates, survey: &Survey, settings: &Settings, fi
     let mode = settings.reader.mode;
     let wanted =
         |table: &&Found| if mode == Mode::Snapshot { table.matches } else { is_followed(table, survey, settings) };
-    let mut gone: BTreeSet<_> =
-        states.iter().filter(|(_, state)| state.followed).map(|(name, _)| name.clone()).collect();
+    let known = states.iter().filter(|(_, state)| state.followed || state.aside.is_some());
+    let mut gone: BTreeSet<_> = known.map(|(name, _)| name.clone()).collect();
     for table in survey.tables.iter().filter(wanted) {
         gone.remove(&table.name);
         states.revise(&table.name, |state| {
@@ -27,9 +27,11 @@ pub fn absorb(states: &mut TableStates, survey: &Survey, settings: &Settings, fi
         });
     }
     for name in gone {
-        states.edit(&name, |state| {
+        let still_wanted = survey.tables.iter().any(|table| table.matches && table.name == name);
+        states.revise(&name, |state| {
+            let aside = still_wanted.then(|| "it is no longer in the publication".into());
             let placement = state.placement.take();
-            *state = TableState { placement, round: state.round, gap: true, ..TableState::default() };
+            *state = TableState { placement, aside, round: state.round, gap: true, ..TableState::default() };
         });
     }
 }
