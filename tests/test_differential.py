@@ -18,7 +18,7 @@ from testbed.messages import plain
 from type_samples import DECLARATIONS, SAMPLES, Sample, pin_text_forms, quoted, session_texts
 
 SEEDS = [int(seed) for seed in os.environ.get("DIFFERENTIAL_SEEDS", "7").split(",")]
-TABLES, STEPS = 4, 500
+TABLES, STEPS = 4, 600
 
 
 def digits(rng, most):
@@ -136,6 +136,14 @@ class Workload:
                     action(self.rng.choice(list(self.tables)))
             steps -= size
 
+    def copy(self):
+        """What a copy of all tables must be published as."""
+        return [
+            Expected("snapshot", f"public.{table}", dict(types), after=row)
+            for table, types in self.tables.items()
+            for row in self.rows(f"select * from {table} order by id")
+        ]
+
     def rows(self, statement):
         return session_texts(self.session, statement)
 
@@ -244,12 +252,27 @@ def assert_published(session, messages, expected):
 def test_every_published_value_is_the_databases_own(db, make_publisher, cleanup, encoding, seed):
     workload = Workload(db, f"{encoding} {seed}")
     cleanup.callback(workload.session.close)
-    publisher = make_publisher({"formatter.encoding": encoding}).start()
-    workload.run(STEPS // 2)
+
+    def assert_copied(publisher):
+        publisher.catch_up()
+        rows = sorted(publisher.new_messages(), key=lambda message: (message.topic, message.key["id"]))
+        assert_published(workload.session, rows, workload.copy())
+        return rows
+
+    workload.run(STEPS // 3)
+    workload.expected.clear()
+    settings = {"formatter.encoding": encoding, "reader.mode": "full", "snapshot.chunk_rows": 9}
+    publisher = make_publisher(settings)
+    copied = assert_copied(publisher)
+
+    publisher.start()
+    workload.run(STEPS // 3)
     publisher.stop()
-    workload.run(STEPS // 2)
+    workload.run(STEPS // 3)
     publisher.catch_up()
-    messages = publisher.messages()
-    assert_published(workload.session, messages, workload.expected)
+    streamed = publisher.new_messages()
+    assert_published(workload.session, streamed, workload.expected)
     if encoding == "avro":
-        assert_java_agrees(publisher, messages)
+        assert_java_agrees(publisher, copied + streamed)
+
+    assert_copied(make_publisher({**settings, "name": f"whole_{db.name}", "snapshot.method": "consistent"}))

@@ -67,7 +67,8 @@ def test_confluents_own_client_works_against_the_registry_under_test(url, db):
         ({}, ["{0}.{0}.a-key", "{0}.{0}.a-value", "{0}.{0}.b-key", "{0}.{0}.b-value"]),
         (
             {"connector.topic": "{name}.all"},
-            [f"{{0}}.all-cdc.{{0}}.{table}.{record}" for table in "ab" for record in ("Envelope", "Key")],
+            ["{0}.all-cdc.Key"]
+            + [f"{{0}}.all-cdc.{{0}}.{table}.{record}" for table in "ab" for record in ("Envelope", "Key")],
         ),
         (
             {"registry.subject_strategy": "record"},

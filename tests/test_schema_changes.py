@@ -56,7 +56,43 @@ def test_a_renamed_table_moves_to_the_topic_of_its_new_name(db, case):
         sql>  insert into old values (1); alter table old rename to new; insert into new values (2)
         want> @public.old  {"id":1}  {"op":"insert","table":"public.old","after":{"id":1}}
         want> @public.new  {"id":2}  {"op":"insert","table":"public.new","after":{"id":2}}
+        want> @public.new  {"id":1}  {"op":"snapshot","after":{"id":1}}
+        want> @public.new  {"id":2}  {"op":"snapshot","after":{"id":2}}
     """)
+
+
+def test_a_table_that_is_swapped_or_renamed_and_back_is_reported_and_a_copy_mends_it(db, publisher, case):
+    db.sql("create table swapped (id int primary key); create table back (id int primary key)")
+    publisher.configure({"reader.tables": ["public.swapped", "public.back"]})
+    case("""
+        sql>  insert into swapped values (1)
+        want> {"id":1}  {"op":"insert","after":{"id":1}}
+        sql>  alter table back rename to away; insert into away values (4); alter table away rename to back
+        sql>  create table staged (like swapped including all); insert into staged values (2)
+        sql>  alter table swapped rename to retired; alter table staged rename to swapped; insert into retired values (3)
+    """)
+    assert "public.back may differ from the table: rows were changed after it had been renamed" in publisher.log
+    assert "public.swapped may differ from the table: another table has been renamed to its name" in publisher.log
+    for table, row in [("swapped", 2), ("back", 4)]:
+        publisher.run("snapshot", f"public.{table}")
+        case(f"""
+            want> {{"cdc.truncate":"public.{table}"}}  {{"op":"truncate"}}
+            want> {{"id":{row}}}  {{"op":"snapshot","after":{{"id":{row}}}}}
+        """)
+
+
+def test_a_partition_that_logs_another_key_than_its_table_gives_no_null_key(db, publisher):
+    db.sql("""
+        create table t (id int, code int not null, r int, primary key (id, r), unique (code, r)) partition by list (r);
+        create table leaf partition of t default;
+        alter table t replica identity using index t_code_r_key;
+        insert into t values (1, 2, 3);
+    """)
+    publisher.catch_up()
+    db.sql("delete from t")
+    refusal = publisher.catch_up(code=1).stderr
+    assert 'came without "code"' in refusal and "each of its partitions" in refusal
+    assert publisher.messages() == []
 
 
 def test_a_decimals_new_scale_is_published_with_a_warning(db, publisher, case):

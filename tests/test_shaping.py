@@ -187,7 +187,6 @@ REFUSED = [
     ({"where": "(" * 5000 + "id > 0" + ")" * 5000}, ["`where`", "cannot be used"]),
     ({"where": "id" + "+1" * 16000 + ">0"}, ["`where`", "cannot be used"]),
     ({"shard_function": "mod"}, ["`mod`", "shard_key"]),
-    ({"shard_function": "fixed", "partition": 1}, ["no partition 1"]),
     ({"layout": "row", "key": "none"}, ["row", "key"]),
     ({"outbox": {}}, ["outbox", '"topic"']),
 ]
@@ -199,6 +198,9 @@ def test_a_rule_that_cannot_work_is_refused_with_its_cure(db, publisher):
     for rule, words in REFUSED:
         refusal = publisher.configure({"table": [{"match": "public.t", **rule}]}).catch_up(code=2)
         assert all(word in refusal.stderr for word in [*words, "fix:"]), refusal.stderr[:2000]
+    db.sql("insert into t values (1, 2, 3, 4)")
+    publisher.configure({"table": [{"match": "public.t", "shard_function": "fixed", "partition": 1}]})
+    assert "no partition 1" in publisher.catch_up(code=2).stderr
 
 
 def test_a_masked_column_that_is_renamed_stops_the_publisher_and_does_not_leak(db, publisher):
@@ -208,6 +210,39 @@ def test_a_masked_column_that_is_renamed_stops_the_publisher_and_does_not_leak(d
     refusal = publisher.catch_up(code=None)
     assert refusal.code != 0 and '"email"' in refusal.stderr
     assert publisher.messages() == []
+
+
+@pytest.mark.parametrize("write", ["", "insert into renamed values (2, 'hidden')"], ids=["copy", "stream"])
+def test_a_masked_table_that_is_renamed_stops_the_publisher_and_does_not_leak(db, publisher, write):
+    db.sql("create table t (id int primary key, email text); insert into t values (1, 'hidden')")
+    block = {"match": "public.t", "mask": {"email": "null"}}
+    publisher.configure({"table": [block]}).catch_up()
+    db.sql(f"alter table t rename to renamed; {write}")
+    for _ in range(2):
+        assert "public.t has been renamed to public.renamed" in publisher.catch_up(code=2).stderr
+    publisher.configure({"table": [block, {**block, "match": "public.renamed"}]}).catch_up()
+    assert {message.value["after"]["email"] for message in publisher.messages()} == {None}
+
+
+@pytest.mark.parametrize("method", ["chunks", "consistent"])
+def test_a_copy_is_shaped_as_the_stream_is(db, publisher, method):
+    db.sql("""
+        create table t (id int primary key, qty int, email text, note text); alter table t replica identity full;
+        create table outbox (id int primary key, topic text, payload text); insert into outbox values (1, 'never', 'sent');
+    """)
+    insert = "insert into t values (1, 0, 'a', 'b'), (2, 5, 'hidden', 'c'), (3, null, 'd', 'e')"
+    db.sql(insert)
+    rules = {"where": "qty > 0", "mask": {"email": "hash"}, "exclude_columns": ["note"], "rename": {"id": "no"}}
+    blocks = [{"match": "public.t", "add": {"region": "eu"}, **rules}, {"match": "public.outbox", "outbox": {}}]
+    publisher.configure({"reader.mode": "full", "snapshot.method": method, "formatter.mask_key": MASK_KEY})
+    publisher.configure({"table": blocks}).catch_up()
+    db.sql(f"delete from t; {insert}")
+    publisher.catch_up()
+
+    row = {"no": 2, "qty": 5, "email": digest("hidden"), "region": "eu"}
+    published = [(m.key, m.value["op"], m.value["after"] or m.value["before"]) for m in publisher.messages()]
+    assert published == [({"no": 2}, op, row) for op in ("snapshot", "delete", "insert")]
+    assert "never" not in publisher.kafka.topics()
 
 
 @pytest.mark.parametrize("encoding", ["avro", "json"])

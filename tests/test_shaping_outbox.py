@@ -63,7 +63,8 @@ def test_a_message_written_into_the_log_is_published_with_its_transaction(db, pu
     emit(db, json.dumps({"topic": topic, "payload": "rolled back"}))
     db.sql("rollback")
     emit(db, "for someone else", prefix="other")
-    publisher.catch_up()
+    db.sql("select pg_logical_emit_message(false, 'outbox', %s::text)", json.dumps({"topic": topic}))
+    assert "not transactional" in publisher.catch_up().stderr
 
     assert published(publisher) == [
         ("orders", b"7", {"type": b"placed"}, b'{"total":  1.10}'),

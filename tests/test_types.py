@@ -98,21 +98,23 @@ def test_the_samples_cover_every_built_in_type(db):
     assert uncovered == [("gtsvector",)]  # It exists only inside indexes, and takes no input.
 
 
-@pytest.mark.parametrize("encoding", ["avro", "json", "avro-json"])
-def test_every_type_and_its_array_whatever_the_databases_settings(db, make_publisher, encoding):
+@pytest.mark.parametrize(("encoding", "method"), [("avro", "chunks"), ("json", "consistent"), ("avro-json", "chunks")])
+def test_every_type_and_its_array_whatever_the_databases_settings(db, make_publisher, encoding, method):
     create_samples(db)
     for setting in HOSTILE_SETTINGS:
         db.sql(f"alter database {db.name} set {setting}")
-    publisher = make_publisher({"formatter.encoding": encoding})
-    publisher.catch_up()
     insert_samples(db)
     own_texts = texts(db, "select * from samples order by id")
+    publisher = make_publisher({"formatter.encoding": encoding, "reader.mode": "full", "snapshot.method": method})
+    publisher.catch_up()
     db.sql("delete from samples")
+    insert_samples(db)
     publisher.catch_up()
 
     values = decoded(publisher, encoding)
-    assert_rows(values[: len(ROWS)], "insert", "after", own_texts)
-    assert_rows(values[len(ROWS) :], "delete", "before", own_texts)
+    assert_rows(values[: len(ROWS)], "snapshot", "after", own_texts)
+    assert_rows(values[len(ROWS) : -len(ROWS)], "delete", "before", own_texts)
+    assert_rows(values[-len(ROWS) :], "insert", "after", own_texts)
 
 
 @pytest.mark.parametrize("key_encoding", ["json", "avro"])
@@ -216,22 +218,36 @@ def test_scales_that_avro_has_no_decimal_for_are_strings(db, publisher, case):
 
 def test_text_of_another_server_encoding_arrives_as_utf8(make_db, make_publisher):
     db = make_db(options="encoding 'LATIN1' locale 'C'")
-    db.sql('create table t ("clé" text primary key, a text[])')
-    publisher = make_publisher({"table": [{"match": "public.t", "rename": {"clé": "k"}}]}, db=db)
+    db.sql("""create table t ("clé" text primary key, a text[]); insert into t values ('thé', '{ß}')""")
+    publisher = make_publisher({"reader.mode": "full", "table": [{"match": "public.t", "rename": {"clé": "k"}}]}, db=db)
     publisher.catch_up()
     db.sql("insert into t values ('caf' || chr(233), array[chr(255)])")
     publisher.catch_up()
-    assert [(m.key, m.value["after"]) for m in publisher.messages()] == [({"k": "café"}, {"k": "café", "a": ["ÿ"]})]
+    assert [m.value["after"] for m in publisher.messages()] == [{"k": "thé", "a": ["ß"]}, {"k": "café", "a": ["ÿ"]}]
 
 
-def test_a_database_without_an_encoding_is_refused_until_one_is_declared(make_db, make_publisher):
+@pytest.mark.parametrize("method", ["chunks", "consistent"])
+def test_a_database_without_an_encoding_is_refused_until_the_right_one_is_declared(make_db, make_publisher, method):
     db = make_db(options="encoding 'SQL_ASCII' locale 'C'")
-    db.sql("create table t (id int primary key, t text)")
-    publisher = make_publisher(db=db)
-    refusal = publisher.catch_up(code=None)
-    assert refusal.code != 0 and "SQL_ASCII" in refusal.stderr and "reader.encoding" in refusal.stderr
 
-    publisher.configure({"reader.encoding": "LATIN1"}).catch_up()
-    db.sql(r"insert into t values (1, E'caf\xe9')")
-    publisher.catch_up()
-    assert [message.value["after"]["t"] for message in publisher.messages()] == ["café"]
+    def write(statements):
+        with db.connect() as session:
+            session.execute("set client_encoding = win1252")
+            session.execute(statements)
+
+    write("""create table t ("clé" text primary key, a text[]); insert into t values ('à', null), ('é', '{€}')""")
+    settings = {"reader.mode": "full", "snapshot.method": method, "snapshot.chunk_rows": 1}
+    publisher = make_publisher({**settings, "table": [{"match": "public.t", "rename": {"clé": "k"}}]}, db=db)
+    for wrong in (None, "utf8"):
+        assert "reader.encoding" in publisher.configure({"reader.encoding": wrong}).catch_up(code=1).stderr
+
+    publisher.configure({"reader.encoding": "WIN1252"}).catch_up()
+    write("""update t set "clé" = 'œ' where "clé" = 'é'""")
+    assert "reader.encoding" in publisher.configure({"reader.encoding": "utf8"}).catch_up(code=1).stderr
+    publisher.configure({"reader.encoding": "win1252"}).catch_up()
+    assert [(m.key["k"], m.value["after"]) for m in publisher.messages()] == [
+        ("à", {"k": "à", "a": None}),
+        ("é", {"k": "é", "a": ["€"]}),
+        ("é", None),
+        ("œ", {"k": "œ", "a": ["€"]}),
+    ]

@@ -27,6 +27,7 @@ macro_rules! choices {
 choices! {
     Keyless { Stop, Skip, InsertsOnly }
     Mode { Full, Realtime, Snapshot }
+    Charset { Utf8, Latin1, Latin2, Latin9, Win1250, Win1251, Win1252 }
     SnapshotMethod { Chunks, Consistent }
     Layout { Envelope, Row, Flat, Nested, Generic, Arcion }
     Encoding { Avro, Json, AvroJson }

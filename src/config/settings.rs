@@ -122,8 +122,8 @@ pub struct Reader {
     /// with no slot.
     #[serde(default)]
     pub mode: Mode,
-    /// The encoding that the text of a `SQL_ASCII` database really has, by PostgreSQL's name for it, such as `LATIN1`.
-    pub encoding: Option<String>,
+    /// The encoding that the text of a `SQL_ASCII` database really has. Any other database knows its own.
+    pub encoding: Option<Charset>,
     /// On PostgreSQL 17 and later, create a slot that standbys can keep in step.
     #[serde(default = "yes")]
     pub failover: bool,

@@ -151,8 +151,14 @@ impl<'a> Publishing<'a> {
 
     #[cold]
     fn follow_up(&mut self, outcome: Outcome, table: &Table, change: &Change<'_>) -> Result<()> {
-        if let Some(key) = change.after.filter(|_| outcome.read_again).and_then(|row| table.key_of(row)) {
-            self.states.edit(&table.name, |state| state.read_again(key));
+        if let Some(row) = change.after.filter(|_| outcome.read_again) {
+            self.states.edit(&table.name, |state| match table.key_of(row) {
+                Some(key) => state.read_again(key),
+                // Its messages are keyed by `key_columns`.
+                None => {
+                    state.stale = Some("an update lacked a large value, and it has no key to read the row by".into())
+                }
+            });
         }
         if outcome.unpublishable {
             let name = &table.name;

@@ -10,6 +10,7 @@ use postgres_protocol::message::frontend;
 
 use super::address::{Address, Host};
 use super::login::Login;
+use super::recoder::Recoder;
 use super::refusal::Refusal;
 use super::socket::Socket;
 use super::tls::{self, Mode, Started};
@@ -59,6 +60,8 @@ pub struct Connection {
     pub version: u32,
     pub standby: bool,
     pub encoding: String,
+    /// Set where the server sends and takes text that is not UTF-8.
+    pub(super) recoder: Option<Recoder>,
     /// The digits after the point in this database's `money`.
     pub money_scale: u8,
     /// The server's process.
@@ -143,6 +146,7 @@ impl Connection {
             version: 0,
             standby: false,
             encoding: String::new(),
+            recoder: None,
             money_scale: 2,
             pid: 0,
         })
@@ -188,6 +192,11 @@ impl Connection {
         self.socket.write(&out, self.patience).map_err(|error| self.lost(error))
     }
 
+    pub(super) fn send_query(&self, sql: &str) -> Result<()> {
+        let Some(recoder) = &self.recoder else { return self.send(|out| frontend::query(sql, out)) };
+        self.socket.write(&recoder.query(sql)?, self.patience).map_err(|error| self.lost(error))
+    }
+
     pub(super) fn receive(&mut self) -> Result<(u8, Fields<'_>)> {
         while !self.inbox.has_message()? {
             if self.fill(self.patience)? == Filled::Nothing {
@@ -210,11 +219,11 @@ impl Connection {
 
     /// Runs statements and hands over each row as it arrives. If `each` fails, the connection is of no more use.
     pub fn scan(&mut self, sql: &str, mut each: impl FnMut(Fields<'_>) -> Result<()>) -> Result<Result<(), Refusal>> {
-        self.send(|out| frontend::query(sql, out))?;
-        let mut refusal = None;
+        self.send_query(sql)?;
+        let (mut refusal, mut recoder) = (None, self.recoder.clone());
         loop {
             match self.receive() {
-                Ok((b'D', row)) => each(row)?,
+                Ok((b'D', row)) => each(recoder.as_mut().map_or(Ok(row), |recoder| recoder.row(row))?)?,
                 Ok((b'E', fields)) => refusal = Some(Refusal::parse(fields)?),
                 Ok((b'Z', _)) => return Ok(refusal.map_or(Ok(()), Err)),
                 Ok(_) => {}

@@ -39,12 +39,19 @@ pub trait Listener {
     fn remembered_key(&mut self, _table: &TableName) -> Vec<String> {
         Vec::new()
     }
+
+    /// Changes of the table `id` follow under this name, which need not match the settings.
+    fn named(&mut self, _id: u32, _name: &TableName) -> Result<()> {
+        Ok(())
+    }
 }
 
 pub struct Decoder {
     pub catalog: Catalog,
     reader: config::Reader,
     outbox_prefix: Option<String>,
+    /// Of an outbox message that is not transactional.
+    warned: bool,
     /// None for a table that does not match the settings.
     tables: HashMap<u32, Option<Arc<Table>>>,
     transaction: Option<Transaction>,
@@ -61,6 +68,7 @@ impl Decoder {
             catalog,
             reader: settings.reader.clone(),
             outbox_prefix: settings.outbox.prefix.clone(),
+            warned: false,
             tables: HashMap::new(),
             transaction: None,
             position: Position { epoch, ..Position::default() },
@@ -99,15 +107,27 @@ impl Decoder {
                 }
             }
             Message::Truncate(relations) => self.truncate(lsn, &relations, listener)?,
-            // One that is not transactional may come from work that is rolled back.
-            Message::Emitted { transactional: true, prefix, content }
-                if self.outbox_prefix.as_ref().is_some_and(|ours| ours.as_bytes() == prefix) =>
+            Message::Emitted { prefix, .. }
+                if self.outbox_prefix.as_ref().is_none_or(|ours| ours.as_bytes() != prefix) =>
             {
+                GO_ON
+            }
+            // It may come from work that is rolled back.
+            Message::Emitted { transactional: false, .. } => {
+                if !std::mem::replace(&mut self.warned, true) {
+                    tracing::warn!(
+                        "outbox messages that are not transactional are not published, the first at {lsn}: pass true as the \
+                         first argument of pg_logical_emit_message"
+                    );
+                }
+                GO_ON
+            }
+            Message::Emitted { content, .. } => {
                 // A message is filed under the end of its record, which is also the start of the next one.
                 let position = self.advance(Lsn(lsn.0.saturating_sub(1)));
                 listener.hear(Event::Emitted { content, position, transaction: self.transaction })?
             }
-            Message::Emitted { .. } | Message::Remark => GO_ON,
+            Message::Remark => GO_ON,
         };
         self.spare = recycle(values);
         Ok(flow)
@@ -124,6 +144,7 @@ impl Decoder {
     }
 
     fn learn(&mut self, relation: &Relation, listener: &mut impl Listener) -> Result<ControlFlow<()>> {
+        listener.named(relation.id, &relation.name)?;
         let table = match self.reader.matches(&relation.name) {
             true => Some(Arc::new(self.catalog.interpret(relation, &listener.remembered_key(&relation.name))?)),
             false => None,
@@ -162,8 +183,10 @@ fn images<'a>(
     if old.is_some_and(|old| old != width) || (op != Op::Delete && after.len() != width) {
         return Err(malformed());
     }
-    for (value, column) in before.iter_mut().zip(&table.columns) {
-        if *value == Value::Null && !column.in_identity {
+    // A key is never NULL, but a partition may log the columns of another index than its table's.
+    let unlogged_key = |place| table.key.contains(&place) && table.columns.iter().any(|column| !column.in_identity);
+    for (place, (value, column)) in before.iter_mut().zip(&table.columns).enumerate() {
+        if *value == Value::Null && (!column.in_identity || unlogged_key(place)) {
             *value = Value::Absent;
         }
     }

@@ -12,8 +12,8 @@ use super::server::Server;
 use super::slot::{self, Export, Lifetime};
 use super::stream::Stream;
 use super::survey::Survey;
-use super::traces;
 use super::watcher::Watcher;
+use super::{renames, traces};
 use crate::cancel::{Cancel, TICK};
 use crate::config::Settings;
 use crate::error::Result;
@@ -140,6 +140,7 @@ impl<S: Sink> Follower<'_, S> {
     fn between(&mut self) -> Result<()> {
         let lsn = self.sink.cursor().lsn;
         if let Some(survey) = self.survey.take_if(|survey| survey.at <= lsn) {
+            renames::check_survey(self.sink.states(), &survey, self.around.settings)?;
             traces::absorb(self.sink.states(), &survey, self.around.settings, false);
             self.surveyed = true;
         }
@@ -210,6 +211,10 @@ impl<S: Sink> Listener for Follower<'_, S> {
             }
         }
         Ok(ControlFlow::Continue(()))
+    }
+
+    fn named(&mut self, id: u32, name: &TableName) -> Result<()> {
+        renames::check_log(self.sink.states(), id, name, self.around.settings)
     }
 
     fn remembered_key(&mut self, table: &TableName) -> Vec<String> {

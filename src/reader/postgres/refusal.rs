@@ -57,7 +57,8 @@ impl From<Refusal> for Error {
             "53400" => stop("drop a replication slot that nothing uses, or raise max_replication_slots"),
             "22021" | "22P05" => Error::stop(
                 "PostgreSQL cannot give a stored value as UTF-8",
-                "correct the value in the table, then `cdcPublisher checkpoint reset --from now` starts after it",
+                "for a SQL_ASCII database, correct reader.encoding. Otherwise correct the value in the table; if it is \
+                 in the log, `cdcPublisher checkpoint reset --from now` starts after it",
             ),
             // The text of a data exception can quote a row's value.
             _ if code.starts_with("22") => Error::stop(

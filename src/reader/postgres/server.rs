@@ -2,9 +2,10 @@
 
 use super::address::{Address, Host, Wanted};
 use super::connection::{Connection, Purpose};
+use super::recoder::Recoder;
 use super::slot::Timeline;
 use crate::cancel::Cancel;
-use crate::config::Settings;
+use crate::config::{Charset, Settings};
 use crate::error::{Error, Kind, Result};
 use crate::model::Lsn;
 
@@ -14,6 +15,7 @@ pub struct Server {
     pub host: Host,
     /// The `application_name` of our sessions.
     pub application: String,
+    charset: Option<Charset>,
 }
 
 impl Server {
@@ -23,7 +25,12 @@ impl Server {
         let application = format!("cdcPublisher {}", settings.name);
         let (mut second_best, mut faults) = (None, Vec::new());
         for host in &address.hosts {
-            let server = Self { address: address.clone(), host: host.clone(), application: application.clone() };
+            let server = Self {
+                address: address.clone(),
+                host: host.clone(),
+                application: application.clone(),
+                charset: settings.reader.encoding,
+            };
             match server.connect(Purpose::Sql, cancel) {
                 Ok(connection) => match (address.wanted, connection.standby) {
                     (Wanted::Primary, true) => faults.push(Error::retry(format!("{host} is a standby"))),
@@ -49,7 +56,12 @@ impl Server {
     }
 
     pub fn connect(&self, purpose: Purpose, cancel: &Cancel) -> Result<Connection> {
-        Connection::open(&self.address, &self.host, &self.application, purpose, cancel)
+        let mut connection = Connection::open(&self.address, &self.host, &self.application, purpose, cancel)?;
+        if let Some(recoder) = self.charset.filter(|_| connection.encoding == "SQL_ASCII").and_then(Recoder::new) {
+            connection.query("SET client_encoding = SQL_ASCII")?;
+            connection.recoder = Some(recoder);
+        }
+        Ok(connection)
     }
 }
 
@@ -104,7 +116,7 @@ impl Connection {
         if self.encoding == "SQL_ASCII" && settings.reader.encoding.is_none() {
             return Err(Error::stop(
                 "the database's encoding is SQL_ASCII, which does not say what its bytes mean",
-                "if all of its text is UTF-8, set reader.encoding = \"utf8\"; otherwise convert the database",
+                "set reader.encoding to the one that its applications write, such as \"utf8\" or \"win1252\"",
             ));
         }
         Ok(())

@@ -3,8 +3,6 @@
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
-use postgres_protocol::message::frontend;
-
 use super::address::Host;
 use super::catalog::Catalog;
 use super::connection::Connection;
@@ -55,7 +53,7 @@ impl Stream {
             identifier(slot),
             from.lsn
         );
-        connection.send(|out| frontend::query(&command, out))?;
+        connection.send_query(&command)?;
         loop {
             match connection.receive()? {
                 (b'W', _) => break,
@@ -86,6 +84,9 @@ impl Stream {
             let flow = match (tag, fields.0.first()) {
                 (b'd', Some(b'w')) => {
                     let (_kind, start, _end, sent) = (fields.u8()?, fields.u64()?, fields.u64()?, fields.u64()?);
+                    if let Some(recoder) = &mut self.connection.recoder {
+                        fields = recoder.change(fields)?;
+                    }
                     let flow = self.decoder.decode(Lsn(start), fields, listener)?;
                     if let Some(transaction) = self.decoder.transaction() {
                         let sent = (sent as i64).saturating_add(EPOCH_MICROS);

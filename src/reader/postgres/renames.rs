@@ -1,0 +1,55 @@
+//! Notices that a table has another name than it is remembered by. Settings go by name, so a new one could take a
+//! table out from under the rules that hide its values. Pure.
+
+use super::survey::Survey;
+use crate::config::{Settings, TableSettings};
+use crate::error::{Error, Result};
+use crate::model::{TableName, TableState, TableStates};
+
+/// To be called before the survey is absorbed, which would have each renamed table copied.
+pub fn check_survey(states: &TableStates, survey: &Survey, settings: &Settings) -> Result<()> {
+    survey.tables.iter().try_for_each(|table| {
+        let former = former_name(states, table.storage.id, &table.name);
+        former.map_or(Ok(()), |former| require_rules(&former, &table.name, settings))
+    })
+}
+
+/// The log is about to give changes of the table `id` under `name`. If that is undone before the next survey, nothing
+/// else tells that the former name's topic lacks them.
+pub fn check_log(states: &mut TableStates, id: u32, name: &TableName, settings: &Settings) -> Result<()> {
+    let Some(former) = former_name(states, id, name) else { return Ok(()) };
+    require_rules(&former, name, settings)?;
+    states.edit(&former, |state| {
+        (state.gap, state.stale) = (true, Some(format!("rows were changed after it had been renamed to {name}")));
+    });
+    Ok(())
+}
+
+fn former_name(states: &TableStates, id: u32, name: &TableName) -> Option<TableName> {
+    let is_it = |state: &TableState| state.storage.as_ref().is_some_and(|storage| storage.id == id);
+    if states.get(name).is_some_and(is_it) {
+        return None;
+    }
+    states.iter().find(|(_, state)| is_it(state)).map(|(former, _)| former.clone())
+}
+
+fn require_rules(former: &TableName, name: &TableName, settings: &Settings) -> Result<()> {
+    let (old, new) = (settings.table(former), settings.table(name));
+    if !settings.reader.matches(name) || hides_as_much(&new, &old) {
+        return Ok(());
+    }
+    Err(Error::settings(
+        format!("table {former} has been renamed to {name}, for which no [[table]] block hides what was hidden"),
+        format!(
+            "give \"{name}\" a block with the same `mask`, `columns`, `exclude_columns` and `where`, or add it to \
+             reader.exclude"
+        ),
+    ))
+}
+
+fn hides_as_much(new: &TableSettings, old: &TableSettings) -> bool {
+    old.mask.keys().all(|column| new.mask.contains_key(column))
+        && old.exclude_columns.iter().all(|column| new.exclude_columns.contains(column))
+        && (old.columns.is_none() || old.columns == new.columns)
+        && (old.filter.is_none() || old.filter == new.filter)
+}
