@@ -103,6 +103,18 @@ def test_operations_and_idle_updates_are_skipped_and_rows_cross_the_filter(db, p
     """)
 
 
+def test_an_update_that_a_rule_cannot_judge_is_a_stop(db, publisher):
+    db.sql("""
+        create table t (id int, qty int) partition by list (qty);
+        create table leaf partition of t (primary key (id)) default;
+    """)
+    publisher.catch_up()
+    db.sql("insert into t values (1, 1); update t set qty = 0")
+    for rule in ({"where": "qty > 0"}, {"when_changed": ["qty"]}):
+        refusal = publisher.configure({"table": [{"match": "public.t", **rule}]}).catch_up(code=1).stderr
+        assert "came without a value" in refusal and "each of its partitions" in refusal
+
+
 PREDICATES = [
     "n > 9.5",
     "n <= -1.50 or n = 0",

@@ -15,6 +15,9 @@ pub struct Selection {
     all: Vec<usize>,
     /// Or if it changes one of these: a row that moves to another key or partition must not be left at the old one.
     placed_by: Vec<usize>,
+    /// The rules need old values and the table has no replica identity, so they were taken for inserts alone. But its
+    /// partitions may have identities of their own, and then updates do come.
+    blind: bool,
 }
 
 impl Selection {
@@ -36,12 +39,16 @@ impl Selection {
         let shard_key = own.shard_key.as_ref().filter(|_| watches).map(|name| rules.column("shard_key", name));
         let placed_by = key.iter().copied().chain(shard_key.transpose()?).collect();
         let filter = own.filter.as_ref().map(|sql| Predicate::new(sql, rules)).transpose()?;
-        Ok(Some(Self { table: rules.table.name.clone(), skip, filter, any, all, placed_by }))
+        let blind = (watches || filter.is_some()) && rules.table.columns.iter().all(|column| !column.in_identity);
+        Ok(Some(Self { table: rules.table.name.clone(), skip, filter, any, all, placed_by, blind }))
     }
 
     pub fn select<'a>(&self, change: &Change<'a>) -> Result<Option<Change<'a>>> {
         if self.skip.contains(&change.op) {
             return Ok(None);
+        }
+        if self.blind && change.op == Op::Update && change.before.is_none() {
+            return Err(self.unjudged(change));
         }
         let filtered = match &self.filter {
             Some(filter) => self.filtered(filter, change)?,
@@ -78,7 +85,7 @@ impl Selection {
     fn unjudged(&self, change: &Change) -> Error {
         let table = &self.table;
         Error::stop(
-            format!("a change of {table} came without a value that `where` needs"),
+            format!("a change of {table} came without a value that `where` or `when_changed` needs"),
             format!(
                 "set REPLICA IDENTITY FULL on the table and each of its partitions, and pass over this change with \
                  `cdcPublisher checkpoint skip {}`",
