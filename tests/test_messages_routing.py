@@ -97,6 +97,16 @@ def test_shared_topics_own_topics_and_replacements_in_their_names(db, publisher,
     assert messages[0].raw_key == b'{"cdc.table":"public.a","id":1}'
 
 
+def test_copied_rows_can_have_a_topic_of_their_own(db, publisher, case):
+    db.sql("create table t (id int primary key); insert into t values (1)")
+    publisher.configure({"reader.mode": "full", "connector.snapshot_topic": "{name}.copy.{table}"})
+    case("""
+        want> @copy.t    {"id":1}  {"op":"snapshot","after":{"id":1},"transaction":null}
+        sql>  delete from t
+        want> @public.t  {"id":1}  {"op":"delete","before":{"id":1}}
+    """)
+
+
 def test_avro_keys_of_rows_truncates_and_commits(db, publisher, case):
     db.sql("create table own (id int primary key); create table shared (id int primary key)")
     blocks = [{"match": "public.s*", "topic": "{name}.all"}]
