@@ -86,9 +86,13 @@ impl Findings {
 
 const AREAS: [&str; 7] = ["settings", "server", "rights", "tables", "slot", "checkpoint", "kafka"];
 
-pub fn run(settings: &Settings) -> Findings {
+/// `unused` are the warnings about the keys of a foreign file.
+pub fn run(settings: &Settings, unused: &[String]) -> Findings {
     let (mut findings, cancel) = (Findings::default(), Cancel::default());
     findings.about("settings").ok(format!("publisher {}", settings.name));
+    unused
+        .iter()
+        .for_each(|line| findings.warning(line, "correct or remove it; `cdcPublisher config` lists every key"));
     let database = postgres::check(settings, &cancel, &mut findings).unwrap_or_default();
     kafka::check(settings, &database, &cancel, &mut findings);
     // What is said of an area that is in order may be untrue of one that is not.

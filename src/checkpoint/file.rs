@@ -29,7 +29,7 @@ struct Sealed {
 }
 
 pub fn path(settings: &Settings) -> PathBuf {
-    settings.state_dir().join("checkpoint.json")
+    settings.state_dir().join(&settings.checkpoint.file)
 }
 
 pub fn read(settings: &Settings) -> Result<Option<Contents>> {

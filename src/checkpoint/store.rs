@@ -12,7 +12,7 @@ use super::headers::Traces;
 use super::record::{Checkpoint, Saved, Tables, encode};
 use super::topic::{self, Entry, Reach};
 use super::witness::Witness;
-use crate::config::{self, Settings};
+use crate::config::{self, ReadFrom, Settings};
 use crate::error::{Error, Result};
 use crate::kafka::{Cluster, TopicInfo};
 use crate::model::Lsn;
@@ -37,6 +37,9 @@ pub struct Store {
     /// When the file was last written, and whether it lacks something.
     written: Instant,
     behind: bool,
+    /// The messages since then, and how many of them, or how long a time, call for the next write.
+    messages: u64,
+    every: (u64, Duration),
     /// The backup cannot be written, and the log has said so.
     failing: bool,
     durable: Option<Durable>,
@@ -55,10 +58,14 @@ impl Store {
     pub fn peek(settings: &Settings, cluster: &Cluster) -> Result<Option<Saved>> {
         let name = &settings.checkpoint.topic;
         if settings.checkpoint.store == config::Store::Kafka
+            && settings.checkpoint.read_from != ReadFrom::File
             && cluster.describe(&[name])?.remove(0).is_some()
             && let Some(saved) = topic::read(cluster, name, Reach::Settled)?
         {
             return Ok(Some(saved));
+        }
+        if settings.checkpoint.store == config::Store::Kafka && settings.checkpoint.read_from == ReadFrom::Kafka {
+            return Ok(None);
         }
         Ok(file::read(settings)?.map(|contents| contents.saved))
     }
@@ -67,8 +74,15 @@ impl Store {
     pub fn load(settings: &Settings, cluster: &Cluster, topics: &BTreeSet<String>) -> Result<Found> {
         let (name, store) = (&settings.checkpoint.topic, settings.checkpoint.store);
         let info = if store == config::Store::Kafka { cluster.describe(&[name])?.remove(0) } else { None };
-        let in_topic = info.as_ref().map(|_| topic::read(cluster, name, Reach::All)).transpose()?.flatten();
+        let from = if store == config::Store::Kafka { settings.checkpoint.read_from } else { ReadFrom::File };
+        let in_topic = info
+            .as_ref()
+            .filter(|_| from != ReadFrom::File)
+            .map(|_| topic::read(cluster, name, Reach::All))
+            .transpose()?
+            .flatten();
         let in_file = match file::read(settings) {
+            _ if from == ReadFrom::Kafka => None,
             Err(error) if in_topic.is_some() => {
                 tracing::warn!("{}; it is only a backup, and will be replaced", error.cause);
                 None
@@ -89,8 +103,14 @@ impl Store {
             Ok::<_, Error>(saved)
         });
         let saved = in_topic.into_iter().chain(in_file.transpose()?).max_by_key(|saved| saved.checkpoint.rank());
-        if store == config::Store::File && saved.is_some() {
+        if from == ReadFrom::File && saved.is_some() {
             return Ok(Found { saved, ..Found::default() });
+        }
+        if from == ReadFrom::File && topic_id.is_some() {
+            return Err(Error::stop(
+                format!("checkpoint.read_from is \"file\", and there is no {}", file::path(settings).display()),
+                "restore the file, or set checkpoint.read_from to \"all\"",
+            ));
         }
         let traces = Traces::find(
             cluster,
@@ -124,6 +144,8 @@ impl Store {
             contents: Contents { saved: Saved { checkpoint, tables: Tables::new() }, pending: None, topic_id },
             written: Instant::now(),
             behind: false,
+            messages: 0,
+            every: (settings.checkpoint.every_messages, settings.checkpoint.every.min(WRITE_EVERY)),
             failing: false,
             durable: None,
         })
@@ -170,6 +192,10 @@ impl Store {
         Ok(())
     }
 
+    pub fn count(&mut self, messages: usize) {
+        self.messages += messages as u64;
+    }
+
     pub fn committed(&mut self, next: Saved) -> Result<()> {
         let recorded = self.topic.is_some() || self.contents.pending.take().is_some();
         self.contents.saved.advance(next);
@@ -179,7 +205,7 @@ impl Store {
 
     /// Brings the file up to date, if it is time for that or `now`, and says what may be confirmed.
     pub fn durable(&mut self, now: bool) -> Result<Option<Durable>> {
-        if self.behind && (now || self.written.elapsed() >= WRITE_EVERY) {
+        if self.behind && (now || self.messages >= self.every.0 || self.written.elapsed() >= self.every.1) {
             self.write()?;
         }
         Ok(self.durable)
@@ -195,7 +221,7 @@ impl Store {
             Err(_) => {}
         }
         crate::crash::crash_point("file-written");
-        (self.written, self.behind) = (Instant::now(), false);
+        (self.written, self.behind, self.messages) = (Instant::now(), false, 0);
         self.durable = Some(Durable(self.checkpoint().cursor.lsn));
         Ok(())
     }

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::terminal;
 use crate::check::{self, Finding, Findings, Severity};
-use crate::config::Source;
+use crate::config::{Source, Verdict};
 use crate::error::Result;
 use crate::stats::units::{printable, several};
 
@@ -24,7 +24,7 @@ pub struct Args {
 pub fn run(source: &Source, args: Args) -> Result<ExitCode> {
     let findings = match source.load() {
         Ok(settings) if args.sql => return terminal::print(check::script(&settings)?).map(|()| ExitCode::SUCCESS),
-        Ok(settings) => check::run(&settings),
+        Ok(settings) => check::run(&settings, &source.foreign_keys(Verdict::Warning)),
         Err(error) if args.json => {
             let mut findings = Findings::default();
             findings.about("settings").add(Severity::Error, error);

@@ -39,8 +39,11 @@ enum Action {
     /// Set a new restart point, after saying what may be lost or repeated
     Reset {
         /// Where to take it from
-        #[arg(long)]
-        from: Origin,
+        #[arg(long, required_unless_present = "after")]
+        from: Option<Origin>,
+        /// Go on after the message with this position, or with this DTL__CAPXRESTART1 in hex, if the slot still can
+        #[arg(long, value_name = "POSITION", conflicts_with = "from", value_parser = position_or_hex)]
+        after: Option<Position>,
         /// Do not ask
         #[arg(short, long)]
         yes: bool,
@@ -60,7 +63,8 @@ pub fn run(source: &Source, args: Args) -> Result<ExitCode> {
                 settings.dead_letter_topic()
             ))?;
         }
-        Action::Reset { from, yes } => {
+        Action::Reset { from, after, yes } => {
+            let from = from.or(after.map(Origin::After)).expect("clap asks for one of the two");
             let _lock = Lock::exclusive(&settings)?;
             // No handler: Ctrl-C must end the question, and every step may be cut short.
             let cursor = Stopped::new(&settings, Default::default())?.reset(from, |consequence| {
@@ -71,6 +75,15 @@ pub fn run(source: &Source, args: Args) -> Result<ExitCode> {
         }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn position_or_hex(text: &str) -> Result<Position, String> {
+    let decoded = hex::decode(text).ok().and_then(|bytes| String::from_utf8(bytes).ok()?.parse().ok());
+    decoded.map_or_else(|| text.parse(), Ok).map_err(|why| {
+        format!(
+            "{why}; another product's restart points mean nothing here, so start with no restart point, or from now"
+        )
+    })
 }
 
 fn show(settings: &Settings, json: bool) -> Result<()> {

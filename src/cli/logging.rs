@@ -39,7 +39,7 @@ pub fn to_file(instance: &Instance) -> Result<()> {
 }
 
 pub fn file_path(instance: &Instance) -> PathBuf {
-    instance.log.dir.join(format!("{}.log", instance.name))
+    instance.log.dir.join(instance.log.file.clone().unwrap_or_else(|| format!("{}.log", instance.name).into()))
 }
 
 fn install(log: &Log, writer: BoxMakeWriter, colours: bool) {
@@ -95,7 +95,11 @@ fn open(path: &Path) -> io::Result<File> {
 
 impl Rotating {
     fn numbered(&self, number: usize) -> PathBuf {
-        if number == 0 { self.path.clone() } else { self.path.with_extension(format!("log.{number}")) }
+        let mut path = self.path.clone();
+        if number > 0 {
+            path.as_mut_os_string().push(format!(".{number}"));
+        }
+        path
     }
 
     fn rotate(&mut self) -> io::Result<()> {

@@ -14,7 +14,7 @@ use super::daemon::{Caller, Outcome};
 use super::progress::Progress;
 use super::{report, signals};
 use crate::cancel::{Cancel, TICK};
-use crate::config::{Listen, LogFormat, Mode, Settings, Source};
+use crate::config::{Listen, LogFormat, Mode, Settings, Source, Verdict};
 use crate::control::{self, Lock, Request};
 use crate::error::{Error, Kind, Result};
 use crate::pipeline::{self, Handle, Options};
@@ -51,6 +51,8 @@ impl Running<'_> {
             settings.name,
             std::process::id()
         );
+        self.source.foreign_keys(Verdict::Warning).iter().for_each(|line| tracing::warn!("{line}"));
+        self.source.foreign_keys(Verdict::NoEffect).iter().for_each(|line| tracing::info!("{line}"));
         let http = self.listen(&stats)?;
         let desk = Desk { stats: stats.clone(), handle: handle.clone(), ending: ending.clone() };
         let _control = control::Server::start(&settings.state_dir(), self.lock, move |request| desk.answer(request))?;
@@ -114,8 +116,10 @@ impl Running<'_> {
         }
         if self.settings.log.stats_on_exit {
             let report = Report::of(view, &self.settings.status);
+            // What the scripts of Informatica's users look for.
+            let code = if self.settings.formatter.layout.is_informatica() { "CDCPUB_15034 " } else { "" };
             match self.settings.log.format {
-                LogFormat::Text => tracing::info!("statistics\n{}", report::render(&report, report::Part::All)),
+                LogFormat::Text => tracing::info!("{code}statistics\n{}", report::render(&report, report::Part::All)),
                 LogFormat::Json => tracing::info!(stats = serde_json::to_string(&report).ok(), "statistics"),
             }
         }

@@ -28,6 +28,7 @@ pub struct Args {
 pub fn run(source: &Source, args: Args) -> Result<ExitCode> {
     let mut settings = source.load()?;
     settings.formatter.encoding = Encoding::Avro;
+    settings.informatica.wrapper = false;
     if args.key {
         settings.connector.key_encoding = crate::config::KeyEncoding::Avro;
     }
@@ -42,6 +43,7 @@ pub fn run(source: &Source, args: Args) -> Result<ExitCode> {
     {
         let Some(schema) = Sketch::of(table, &settings)?.schemas.into_iter().rfind(|schema| schema.is_key == args.key)
         else {
+            terminal::remark(format_args!("{} has no such schema", table.name));
             continue;
         };
         let parsed: Value =

@@ -42,12 +42,22 @@ pub fn run(source: &Source, args: Args) -> Result<ExitCode> {
 
 fn in_foreground(source: &Source, args: &Args) -> Result<ExitCode> {
     let settings = source.load()?;
-    let progress = Progress::new(Some(logging::to_stderr(&settings.log)));
+    // A log file takes standard error over, and whoever started us must still hear of a failure.
+    let terminal = settings.log.file.as_ref().and_then(|_| rustix::io::fcntl_dupfd_cloexec(std::io::stderr(), 3).ok());
+    let progress = Progress::new(terminal.is_none().then(|| logging::to_stderr(&settings.log)));
     let published = Lock::exclusive(&settings).and_then(|lock| {
+        if terminal.is_some() {
+            logging::to_file(&Instance::from(&settings))?;
+        }
         StopMark::of(&settings.state_dir()).clear()?;
         let options = Options { until_caught_up: args.until_caught_up };
         Running { source, settings: &settings, lock: &lock, options }.publish(progress, None)
     });
+    if let (Err(error), Some(terminal)) = (&published, terminal) {
+        logged(error);
+        let _ = rustix::stdio::dup2_stderr(terminal);
+        return Err(error.clone());
+    }
     match published {
         Ok(()) => Ok(ExitCode::SUCCESS),
         Err(error) if settings.log.format == LogFormat::Json => Ok(logged(&error)),

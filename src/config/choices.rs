@@ -52,6 +52,12 @@ choices! {
     Operation { Insert, Update, Delete, Truncate }
 }
 
+impl Layout {
+    pub fn is_informatica(self) -> bool {
+        matches!(self, Self::Flat | Self::Nested | Self::Generic)
+    }
+}
+
 /// What a message's key is made of.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]

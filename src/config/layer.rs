@@ -11,8 +11,8 @@ use regex::Regex;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::reference;
 use super::shape::{SETTINGS, Shape, join, nearest_key, same_word};
+use super::{reference, text_file};
 use crate::error::{Error, Result};
 
 #[derive(Clone, Debug)]
@@ -44,12 +44,8 @@ impl Layer {
             let line = text.split('\n').nth(line_ends.partition_point(|&end| end < at)).unwrap_or_default();
             let fix = if line.trim_end().contains('\r') {
                 "save the file with LF or CRLF line ends"
-            } else if line.starts_with("```") {
-                "remove the lines that begin with ```"
-            } else if line.contains(['“', '”', '‘', '’']) {
-                "use straight quotes in place of the curly ones"
-            } else if line.contains('\u{a0}') {
-                "use ordinary spaces in place of the no-break ones"
+            } else if let Some(fix) = text_file::pasting_slip(line) {
+                fix
             } else if line.contains('\\') {
                 "put text that has backslashes between single quotes"
             } else {

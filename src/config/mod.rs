@@ -35,6 +35,7 @@ mod tests;
 pub use choices::*;
 pub use connector::Connector;
 pub use effective::Effective;
+pub use import::Verdict;
 pub use pattern::Pattern;
 pub use reference::run_command;
 pub use secret::Secret;

@@ -248,11 +248,12 @@ pub struct Checkpoint {
     pub read_from: ReadFrom,
     /// The topic of the `kafka` store.
     pub topic: String,
-    /// With `at-least-once` delivery, the longest time between two checkpoints.
+    /// With `at-least-once` delivery, the longest time between two checkpoints. The backup file is written that
+    /// often too, and at least once a second.
     #[serde(with = "units::duration")]
     #[schemars(with = "String", extend("format" = "duration"))]
     pub every: Duration,
-    /// With `at-least-once` delivery, the most messages between two checkpoints.
+    /// Likewise, the most messages between two of either.
     #[schemars(range(min = 1))]
     pub every_messages: u64,
 }
@@ -366,6 +367,8 @@ pub struct Log {
     pub stats_on_exit: bool,
     /// The folder where `start --daemon` writes `{name}.log`.
     pub dir: PathBuf,
+    /// A file in `dir` that takes the log in its place, also in the foreground.
+    pub file: Option<PathBuf>,
     /// The size at which a daemon begins a new log file.
     #[serde(with = "units::size")]
     #[schemars(with = "String", extend("format" = "size"))]
@@ -382,6 +385,7 @@ impl Default for Log {
             format: LogFormat::Text,
             stats_on_exit: false,
             dir: "logs".into(),
+            file: None,
             max_size: 10 << 20,
             keep: 5,
         }

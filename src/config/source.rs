@@ -47,16 +47,10 @@ impl Source {
         loader.effective(&text)
     }
 
-    /// Logs each key of a foreign file that has no effect here.
-    pub fn log_unused_keys(&self) {
-        let import = import::read(&self.path).ok().flatten();
-        for finding in import.iter().flat_map(|import| &import.report.keys) {
-            match finding.verdict {
-                Verdict::Warning => tracing::warn!("{finding}"),
-                Verdict::NoEffect => tracing::info!("{finding}"),
-                Verdict::Honoured | Verdict::Refused | Verdict::Missing => {}
-            }
-        }
+    /// A line for each key of a foreign file that got this verdict.
+    pub fn foreign_keys(&self, verdict: Verdict) -> Vec<String> {
+        let keys = import::read(&self.path).ok().flatten().map(|import| import.report.keys).unwrap_or_default();
+        keys.iter().filter(|finding| finding.verdict == verdict).map(ToString::to_string).collect()
     }
 
     /// The text is our own TOML: the file's, or that of a foreign file's companion.

@@ -30,3 +30,14 @@ pub fn decode(bytes: &[u8]) -> Result<String, &'static str> {
     let text = encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark..]);
     text.map(Into::into).ok_or("is not UTF-8 text")
 }
+
+/// The cure for what copying from a page or a chat has left in text that cannot be parsed.
+pub fn pasting_slip(text: &str) -> Option<&'static str> {
+    if text.lines().any(|line| line.starts_with("```")) {
+        Some("remove the lines that begin with ```")
+    } else if text.contains(['“', '”', '‘', '’']) {
+        Some("use straight quotes in place of the curly ones")
+    } else {
+        text.contains('\u{a0}').then_some("use ordinary spaces in place of the no-break ones")
+    }
+}

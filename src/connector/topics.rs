@@ -25,6 +25,10 @@ impl Topics {
         Self { cluster: cluster.clone(), create: settings.connector.create_topics, known: Arc::default() }
     }
 
+    pub fn cluster(&self) -> &Cluster {
+        &self.cluster
+    }
+
     pub fn get(&self, name: &str) -> Option<Arc<TopicInfo>> {
         locked(&self.known).get(name).cloned()
     }

@@ -116,6 +116,7 @@ impl Connector {
         }
         let urgent = !(messages.list.is_empty() && tables.is_empty() && waiters.is_empty());
         self.pace.took(messages.list.len(), urgent, cursor != self.checkpoint.cursor, end, Instant::now());
+        self.store.count(messages.list.len());
         self.checkpoint.cursor = cursor;
         self.tables.extend(tables);
         self.waiters.extend(waiters);

@@ -9,6 +9,11 @@ pub trait Bindings {
     fn route(&mut self, want: &TopicWant) -> Result<Route>;
 
     fn schema_id(&mut self, want: &SchemaWant) -> Result<u32>;
+
+    /// Stores what a schema dictionary says of a table, outside any transaction. A plan that publishes nothing need not.
+    fn describe(&mut self, _topic: &str, _table: &TableName, _text: &str) -> Result<()> {
+        Ok(())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -12,7 +12,7 @@ use super::frame::Frame;
 use super::key::{Marker, MarkerKey};
 use super::layout::envelope;
 use super::plan::Destination;
-use super::topic;
+use super::{Buffers, topic};
 use crate::config::{Commits, Settings};
 use crate::error::Result;
 use crate::model::{Message, Messages, Op, Position, RouteId, Span, Transaction};
@@ -27,6 +27,7 @@ pub struct Counts {
     latest: Latest,
     /// Counts the changes that were added to a tally.
     settled: u64,
+    buffers: Buffers,
     /// The topics that take commit messages in no table's schema.
     outlets: HashMap<String, Outlet>,
 }
@@ -130,7 +131,7 @@ impl Counts {
         bindings: &mut dyn Bindings,
         out: &mut Messages,
     ) -> Result<()> {
-        let Self { tallies, touched, outlets, .. } = self;
+        let Self { tallies, touched, outlets, buffers, .. } = self;
         let (style, commit_topic) = (&settings.formatter, settings.connector.commit_topic.as_deref());
         let tables = touched.iter().map(|&place| (tallies[place].names().1, tallies[place].changes));
         let together = |&a: &usize, &b: &usize| match style.commits {
@@ -143,7 +144,7 @@ impl Counts {
             let group = if style.commits == Commits::LastTable { std::slice::from_ref(latest) } else { group };
             if let (to, Some(commit)) = (tallies[*latest].destination(), &tallies[*latest].destination().commit) {
                 let partitions = group.iter().flat_map(|&place| &tallies[place].partitions).copied();
-                commit.write(to, partitions, (transaction, &mut position), settings, bindings, out)?;
+                commit.write(to, partitions, (transaction, &mut position, buffers), settings, bindings, out)?;
                 continue;
             }
             let first = tallies[group[0]].destination();

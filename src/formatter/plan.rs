@@ -18,7 +18,7 @@ use super::topic;
 use super::value::Scratch;
 use crate::config::{self, AfterImage, Commits, Key, Operation, Settings, TableSettings};
 use crate::error::{Error, Result};
-use crate::model::{Change, Route, Table};
+use crate::model::{Change, Route, Table, TableName};
 
 /// How one version of a table is published. Making it is all the I/O that its messages need.
 pub struct Plan {
@@ -84,6 +84,12 @@ impl Plan {
             Some(outbox) => Kind::Outbox(OutboxColumns::new(&table, outbox, &own)?),
             None => Kind::Changes(Box::new(ChangePlan::new(&table, &own, settings, bindings)?)),
         };
+        if let Some(name) = &settings.arcion.schema_topic {
+            let TableSettings { partitions, replication_factor, .. } =
+                settings.table(&TableName::new("*", "*")).for_snapshot_topic();
+            bindings.route(&TopicWant { replication_factor, ..topic::other(name, partitions, settings) })?;
+            bindings.describe(name, &table.name, &arcion::description(&table, &settings.arcion).to_string())?;
+        }
         Ok(Self { table, kind })
     }
 
@@ -115,12 +121,6 @@ impl Plan {
         let fields = self.table.columns.iter().zip(&plan.record.fields).enumerate();
         let fields = fields.filter_map(|(place, field)| typed(place).then_some(field));
         fields.filter_map(|(column, field)| Some((column.name.clone(), field.codec.decimal_scale()?))).collect()
-    }
-
-    /// The topic and the text that tell of this version of the table, if it has a schema dictionary.
-    pub fn description<'a>(&self, settings: &'a Settings) -> Option<(&'a str, String)> {
-        let topic = settings.arcion.schema_topic.as_deref()?;
-        Some((topic, arcion::description(&self.table, &settings.arcion).to_string()))
     }
 
     /// The row's key as JSON, whatever the messages are keyed by.

@@ -30,7 +30,7 @@ impl TableCommit {
         &self,
         to: &Destination,
         written: impl Iterator<Item = i32> + Clone,
-        (transaction, position): (Transaction, &mut Position),
+        (transaction, position, buffers): (Transaction, &mut Position, &mut Buffers),
         settings: &Settings,
         bindings: &mut dyn Bindings,
         out: &mut Messages,
@@ -42,7 +42,6 @@ impl TableCommit {
         };
         let next = |after: i32| written.clone().filter(|&partition| partition > after).min();
         let wanted = if settings.formatter.commits == Commits::PerPartition { usize::MAX } else { 1 };
-        let mut buffers = Buffers::default();
         for partition in std::iter::successors(next(-1), |&last| next(last)).take(wanted) {
             let headers = out.headers.len();
             let key = match to.key {
@@ -56,7 +55,8 @@ impl TableCommit {
                 before: None,
                 after: None,
             };
-            let value = with_encoding!(settings.formatter.encoding, E => self.layout.write::<E>(frame, &commit, &mut buffers, out));
+            let value =
+                with_encoding!(settings.formatter.encoding, E => self.layout.write::<E>(frame, &commit, buffers, out));
             let fixed = settings.connector.partition.filter(|&fixed| fixed < route.partitions);
             out.list.push(Message {
                 route: route.id,

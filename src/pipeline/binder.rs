@@ -8,7 +8,7 @@ use crate::config::Settings;
 use crate::connector::{Limits, Topics};
 use crate::error::{Error, Result};
 use crate::formatter::{Bindings, SchemaWant, TopicWant};
-use crate::kafka::{TopicInfo, TopicSpec};
+use crate::kafka::{Appender, TopicInfo, TopicSpec};
 use crate::model::{Position, Route, RouteId, TableName};
 use crate::registry::{Registration, Registry};
 use crate::stats::{CounterId, Stats};
@@ -31,6 +31,8 @@ pub struct Binder<'a> {
     /// The routes that the connector has not been told of.
     pub unannounced: Vec<(Arc<TopicInfo>, CounterId)>,
     claims: Claims,
+    /// Writes the schema dictionary.
+    appender: Option<Appender>,
 }
 
 /// Who writes each topic, by its name with `_` for `.`, as Kafka compares them.
@@ -61,7 +63,19 @@ impl<'a> Binder<'a> {
     pub fn new(settings: &'a Settings, stats: &'a Stats, topics: Topics, registry: Registry, limits: Limits) -> Self {
         let (routes, claims) = (HashMap::new(), Claims::default());
         let (targets, unannounced) = (Vec::new(), Vec::new());
-        Self { settings, stats, topics, registry, limits, routes, targets, safe_size: usize::MAX, unannounced, claims }
+        Self {
+            settings,
+            stats,
+            topics,
+            registry,
+            limits,
+            routes,
+            targets,
+            safe_size: usize::MAX,
+            unannounced,
+            claims,
+            appender: None,
+        }
     }
 
     /// The route's topic, and the largest message that it takes.
@@ -119,5 +133,13 @@ impl Bindings for Binder<'_> {
             self.stats.schema(topic, id, text);
         }
         Ok(id)
+    }
+
+    fn describe(&mut self, topic: &str, table: &TableName, text: &str) -> Result<()> {
+        let appender = match &mut self.appender {
+            Some(appender) => appender,
+            none => none.insert(self.topics.cluster().appender()?),
+        };
+        appender.append(topic, table.to_string().as_bytes(), text.as_bytes()).map(drop)
     }
 }

@@ -28,6 +28,11 @@ pub enum Origin {
     File,
     /// The present moment, with a new slot
     Now,
+    /// As `slot`, but refused once anything has been published, since a slot cannot go back
+    Beginning,
+    /// Just after this message
+    #[value(skip)]
+    After(Position),
 }
 
 pub struct Stopped {
@@ -127,8 +132,22 @@ impl Stopped {
             Cursor { epoch, ..Cursor::default() },
         );
         let known = loaded.map(|loaded| loaded.checkpoint).filter(|known| known.source.is_same(&source));
+        let latest = traces.position.max(known.as_ref().and_then(|known| known.cursor.last));
+        // Before a first start, the log that can be had begins now.
+        let origin =
+            if origin == Origin::Beginning && latest.is_none() && !session.has_slot() { Origin::Now } else { origin };
         let chosen = match origin {
             Origin::Slot | Origin::Now => None,
+            Origin::Beginning | Origin::After(_) => {
+                let start = session.has_slot().then(|| session.slot_start()).transpose()?;
+                checkpoint.cursor = wanted_cursor(origin, epoch, start, latest, settings)?;
+                if let (Origin::After(_), Some(known)) = (origin, &known)
+                    && checkpoint.cursor.last.map(place) == latest.map(place)
+                {
+                    checkpoint.cursor.lsn = checkpoint.cursor.lsn.max(known.cursor.lsn);
+                }
+                None
+            }
             Origin::File => {
                 Some(in_file.map(|saved| saved.checkpoint).ok_or_else(|| nothing_in("the checkpoint file"))?)
             }
@@ -180,6 +199,35 @@ impl Stopped {
         }
         Store::remove(settings, &cluster).map_err(kept)?;
         saved.map_or(Ok(()), |_| done("the checkpoint"))
+    }
+}
+
+/// A position without its epoch, which a reset changes.
+fn place(position: Position) -> Position {
+    Position { epoch: 0, ..position }
+}
+
+/// `start` is the first place that the slot can deliver, and `latest` the last message that was published. Between that
+/// message and `start` lies nothing to publish.
+fn wanted_cursor(
+    origin: Origin,
+    epoch: u16,
+    start: Option<Lsn>,
+    latest: Option<Position>,
+    settings: &Settings,
+) -> Result<Cursor> {
+    match (origin, start) {
+        (Origin::After(position), Some(start))
+            if position.commit >= start || Some(place(position)) == latest.map(place) =>
+        {
+            Ok(Cursor { epoch, lsn: position.commit, last: Some(Position { epoch, ..position }) })
+        }
+        (Origin::Beginning, Some(_)) if latest.is_none() => Ok(Cursor { epoch, ..Cursor::default() }),
+        _ => Err(Error::stop(
+            format!("that restart point is gone: the slot {} cannot go back to it", settings.reader.slot),
+            "start with no new restart point, and have `cdcPublisher snapshot TABLE` publish the present rows again; \
+             `cdcPublisher checkpoint reset --from slot` goes back as far as the slot can",
+        )),
     }
 }
 

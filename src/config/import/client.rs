@@ -12,7 +12,7 @@ const OF_DELIVERY: &str = "acks enable.idempotence max.in.flight.requests.per.co
 
 const OF_JAVA: &str = "auto.register.schemas max.block.ms metadata.max.idle.ms metric.reporters \
     socket.connection.setup.timeout.max.ms ssl.enabled.protocols ssl.keymanager.algorithm ssl.protocol \
-    ssl.trustmanager.algorithm";
+    ssl.provider ssl.secure.random.implementation ssl.trustmanager.algorithm";
 
 const OF_CONSUMERS: &str = "auto.commit.interval.ms auto.offset.reset enable.auto.commit group.id \
     heartbeat.interval.ms isolation.level max.poll.interval.ms max.poll.records session.timeout.ms";

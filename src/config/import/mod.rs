@@ -11,6 +11,9 @@ mod name;
 mod report;
 mod translation;
 
+#[cfg(test)]
+mod tests;
+
 use std::path::Path;
 
 pub use entry::Entry;

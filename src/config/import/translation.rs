@@ -178,7 +178,10 @@ impl Import {
 
     pub(super) fn finish(mut self) -> Self {
         self.warn_of_the_rest();
-        self.report.keys.sort_by_key(|finding| finding.verdict);
+        self.report.keys.sort_by_cached_key(|finding| {
+            let (file, line) = finding.origin.rsplit_once(':').unwrap_or((&finding.origin, ""));
+            (finding.verdict, file.to_owned(), line.parse::<usize>().ok())
+        });
         self
     }
 

@@ -44,9 +44,14 @@ fn a_change_allocates_nothing() {
     let old: Vec<_> = columns.iter().map(|(_, value)| text(value)).collect();
     let new = [&[text("2")], &old[1..]].concat();
     let source = table("t", columns.iter().map(|(kind, _)| kind.clone()));
-    for choices in
-        ["encoding = 'avro'", "encoding = 'json'\ncommits = 'per-partition'", "encoding = 'avro-json'\nlayout = 'row'"]
-    {
+    for choices in [
+        "encoding = 'avro'",
+        "encoding = 'json'\ncommits = 'per-partition'",
+        "encoding = 'avro-json'\nlayout = 'row'",
+        "layout = 'flat'\ncommits = 'last-table'\n[informatica]\nwrapper = true\nlogical_types = ['decimal']",
+        "layout = 'generic'",
+        "layout = 'arcion'",
+    ] {
         let mut rig = Rig::new(&format!(
             "[formatter]\nmask_key = 'a secret of some length'\n{choices}\n[connector]\npartitions = 3\ncompact = true\n\
              [[table]]\nmatch = 'public.t'\nmask.c1 = 'hash'\nadd.region = 'eu'\nwhere = \"c0 > 0 and c6 > '2000-01-01'\""

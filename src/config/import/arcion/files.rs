@@ -138,8 +138,14 @@ pub fn judge(import: &mut Import, file: &File) {
     if let Some(rules) = file.root.get("rules") {
         let why = "a mapper file changes names and values, and is not read";
         import.refuse(&rules.entry, why, "move the file away, and use [[table]] blocks in cdcPublisher.toml");
-    } else if file.root.get("type").is_some() || file.root.is_empty() {
-        import.no_effect(&whole, "it is empty, or a connection to another kind of system");
+    } else if file.root.get("type").is_some() {
+        import.no_effect(&whole, "it is a connection to another kind of system");
+    } else if file.root.is_empty() {
+        import.refuse(
+            &whole,
+            "it is empty, and may be a filter or an applier file that was lost",
+            "restore or remove it",
+        );
     } else if file.root.children.iter().any(|key| strsim::damerau_levenshtein(&key.name, "allow") <= 2) {
         import.refuse(&whole, "it looks like a filter, but has no key allow", "correct the key, or move the file away");
     } else {

@@ -5,6 +5,7 @@ use std::path::Path;
 use saphyr_parser::{Event, Parser, ScalarStyle};
 
 use crate::config::import::Entry;
+use crate::config::text_file;
 use crate::error::{Error, Result};
 
 const MAX_DEPTH: usize = 16;
@@ -27,7 +28,11 @@ impl Node {
         for event in Parser::new_from_str(text) {
             let (event, span) = event.map_err(|error| {
                 let why = format!("this is not valid YAML: {}", error.info());
-                wrong(error.marker().line(), &why, "write key: value, indent with spaces, and use straight quotes")
+                wrong(
+                    error.marker().line(),
+                    &why,
+                    text_file::pasting_slip(text).unwrap_or("write key: value, and indent with spaces"),
+                )
             })?;
             let line = span.start.line();
             let wants_key = key.is_none() && open.last().is_some_and(|parent| !parent.is_list);

@@ -80,6 +80,13 @@ fn topics(import: &mut Import) {
 fn placement(import: &mut Import) {
     match import.take("Connector.kafkaMessageKey") {
         Some(entry) if entry.is(BY_TABLE) => import.honour(&entry, "connector.key", "table"),
+        Some(entry) if entry.value.to_uppercase().starts_with(&format!("{BY_TABLE} ")) => {
+            import.refuse(
+                &entry,
+                "what follows USE_TABLE_NAME is part of the value",
+                "put a comment on a line of its own",
+            );
+        }
         Some(entry) => import.honour(&entry, "connector.key", json!({"text": entry.value})),
         None => import.assume("connector.key", "none"),
     }

@@ -15,6 +15,9 @@ pub fn translate(import: &mut Import) {
     };
     let schema = stated.or_else(named);
     if let Some(entry) = &schema {
+        if entry.value.contains(char::is_whitespace) {
+            return import.refuse(entry, "its value has a space in it", "put a comment on a line of its own");
+        }
         import.honour(entry, "informatica.map_schema", &*entry.value);
     }
     for (list, key) in [(include, "reader.tables"), (exclude, "reader.exclude")] {

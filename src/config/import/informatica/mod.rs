@@ -48,7 +48,11 @@ fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
 fn read(folder: &Path, files: &[PathBuf]) -> Result<Import> {
     let mut import = Import::new("Informatica", folder)?;
     for file in files {
-        import.add(entries(file, &text_file::read(file, "check the path, and who may read it")?)?);
+        let text = text_file::read(file, "check the path, and who may read it")?;
+        if text.is_empty() {
+            import.warn(&Entry::new("the file", "", file.display().to_string()), "it is empty");
+        }
+        import.add(entries(file, &text)?);
     }
     import.assume("reader.mode", "realtime");
     extract::translate(&mut import);
