@@ -1,20 +1,19 @@
 //! What a producer can take, and what one producer's end teaches the next.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use crate::error::{Error, Kind, Result};
 use crate::kafka::TopicInfo;
 
 pub struct Lessons {
     largest_batch: AtomicUsize,
-    slow_commits: AtomicU32,
+    fenced: AtomicBool,
 }
 
 impl Default for Lessons {
     fn default() -> Self {
-        Self { largest_batch: AtomicUsize::new(usize::MAX), slow_commits: AtomicU32::new(0) }
+        Self { largest_batch: AtomicUsize::new(usize::MAX), fenced: AtomicBool::new(false) }
     }
 }
 
@@ -23,14 +22,13 @@ impl Lessons {
         self.largest_batch.load(Relaxed)
     }
 
-    /// How long the client waits before it repeats a request. A commit that takes nearly as long ends the producer, so
-    /// it grows until a slow link's ordinary commits stay below it.
-    pub(super) fn backoff(&self) -> Duration {
-        Duration::from_secs(1 << (self.slow_commits.load(Relaxed) / 2).min(2))
+    pub(super) fn fenced(&self) {
+        self.fenced.store(true, Relaxed);
     }
 
-    pub(super) fn slow_commit(&self) {
-        self.slow_commits.fetch_add(1, Relaxed);
+    /// Whether another producer has shut out one of ours since the last call.
+    pub fn take_fenced(&self) -> bool {
+        self.fenced.swap(false, Relaxed)
     }
 }
 

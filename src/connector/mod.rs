@@ -3,6 +3,7 @@
 mod limits;
 mod pace;
 mod producer;
+mod repeats;
 mod topics;
 mod transactions;
 

@@ -7,10 +7,11 @@
 //! in steps of 100 ms.
 #![allow(unsafe_code)]
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::ffi::{CString, c_void};
 use std::ptr::{self, NonNull};
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
+use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -19,6 +20,7 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::producer::{DeliveryResult, Producer as _, ProducerContext, ThreadedProducer};
 use rdkafka::{ClientContext, Message as _, bindings as c};
 
+use super::repeats::{self, Repeats};
 use super::{Lessons, Limits};
 use crate::cancel::{TICK, locked};
 use crate::config::{Delivery, Settings};
@@ -56,8 +58,8 @@ pub struct Producer {
     /// The client's own limits.
     largest_message: usize,
     largest_batch: usize,
-    /// A commit that takes this long may have been sent twice.
-    suspicious: Duration,
+    /// When the last transaction began.
+    began: Cell<Instant>,
     lessons: Arc<Lessons>,
     queue_limit: usize,
     queued: usize,
@@ -82,8 +84,7 @@ struct Reports {
     settled: AtomicUsize,
     witness: AtomicI64,
     failure: OnceLock<(KafkaError, String)>,
-    /// A commit request has failed, and so may have been sent again.
-    repeated: AtomicBool,
+    repeats: Repeats,
     /// The thread that waits, and the value of `settled` that it waits for.
     waiter: Mutex<Option<std::thread::Thread>>,
     awaited: AtomicUsize,
@@ -91,9 +92,7 @@ struct Reports {
 
 impl ClientContext for Reports {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, line: &str) {
-        if line.contains("EndTxn returned") && !line.contains("NO_ERROR") {
-            self.repeated.store(true, SeqCst);
-        }
+        self.repeats.hear(line);
         self.complaints.log(level, facility, line);
     }
 
@@ -136,11 +135,11 @@ impl Producer {
         ]
         .map(|(name, value)| (name, value.into()))
         .into();
-        let backoff = lessons.backoff().as_millis().to_string();
-        defaults.extend([("retry.backoff.ms", backoff.clone()), ("retry.backoff.max.ms", backoff)]);
         if transactional {
-            defaults
-                .extend([("transactional.id", settings.connector.transactional_id.clone()), ("debug", "eos".into())]);
+            defaults.extend([
+                ("transactional.id", settings.connector.transactional_id.clone()),
+                ("debug", repeats::DEBUG.into()),
+            ]);
         }
         let mut config = cluster.producer_config(&defaults);
         let number = |config: &rdkafka::ClientConfig, name, default| {
@@ -149,7 +148,6 @@ impl Producer {
         let largest_batch = number(&config, "batch.size", 0).min(lessons.largest_batch()).max(1);
         config.set("batch.size", largest_batch.to_string());
         let client = cluster.producer(&config, Reports::default())?;
-        let backoff = number(&config, "retry.backoff.ms", 0).min(number(&config, "retry.backoff.max.ms", 0));
         let this = Self {
             handles: Vec::new(),
             names: HashMap::new(),
@@ -159,7 +157,7 @@ impl Producer {
             transaction_timeout: Duration::from_millis(number(&config, "transaction.timeout.ms", 60_000) as u64),
             largest_message: number(&config, "message.max.bytes", usize::MAX),
             largest_batch,
-            suspicious: Duration::from_millis(backoff as u64).mul_f32(0.8),
+            began: Cell::new(Instant::now()),
             lessons: lessons.clone(),
             queue_limit: settings.memory_limit / 4,
             queued: 0,
@@ -180,6 +178,12 @@ impl Producer {
     }
 
     fn explain(&self, error: &KafkaError) -> Error {
+        let codes = [error.rdkafka_error_code(), self.client.client().fatal_error().map(|(code, _)| code)];
+        let fenced = |code| matches!(code, Code::Fenced | Code::ProducerFenced | Code::InvalidProducerEpoch);
+        // The brokers say the same of a transaction that has timed out.
+        if codes.into_iter().flatten().any(fenced) && self.began.get().elapsed() < self.transaction_timeout {
+            self.lessons.fenced();
+        }
         self.cluster.explain(error, &self.reports().complaints)
     }
 
@@ -214,6 +218,7 @@ impl Producer {
     }
 
     pub fn begin(&self) -> Result<()> {
+        self.began.set(Instant::now());
         self.client.begin_transaction().map_err(|error| self.explain(&error))
     }
 
@@ -347,7 +352,6 @@ impl Producer {
 
     /// To be called after `flush`. Returns whether this producer may go on.
     pub fn commit(&self) -> Result<bool> {
-        let start = Instant::now();
         self.persist(|client| {
             // SAFETY: the client is alive, and the error, if there is one, is ours to free.
             let error =
@@ -363,10 +367,6 @@ impl Producer {
             };
             Err(if retriable { KafkaError::Flush(code) } else { KafkaError::MessageProduction(code) })
         })?;
-        let slow = start.elapsed() >= self.suspicious;
-        if slow {
-            self.lessons.slow_commit();
-        }
-        Ok(!slow && !self.reports().repeated.load(SeqCst))
+        Ok(self.reports().repeats.was_sent_once())
     }
 }

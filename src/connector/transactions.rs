@@ -98,9 +98,7 @@ impl Connector {
 
     fn require_fresh(&self) -> Result<()> {
         match self.spent {
-            true => {
-                Err(Error::new(Kind::Cancelled, "a commit was slow or was sent again, so the producer is replaced"))
-            }
+            true => Err(Error::new(Kind::Cancelled, "a commit request was sent twice, so the producer is replaced")),
             false => Ok(()),
         }
     }

@@ -10,7 +10,7 @@ use super::Handle;
 use super::attempt::Attempt;
 use crate::cancel::{Cancel, TICK, locked};
 use crate::checkpoint::{Checkpoint, Phase};
-use crate::config::{Settings, Source};
+use crate::config::{Settings, Source, Store};
 use crate::connector::Lessons;
 use crate::error::{Error, Kind, Result};
 use crate::reader::{Hold, Order};
@@ -21,6 +21,8 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const STOP_GRACE: Duration = Duration::from_secs(8);
 /// How long `--until-caught-up` tries to get going, unless `retry.give_up_after` says otherwise.
 const START_PATIENCE: Duration = Duration::from_secs(15);
+const MOST_FENCINGS: usize = 5;
+const FENCING_SPAN: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
@@ -41,6 +43,7 @@ pub fn run(source: &Source, settings: &Settings, options: Options, stats: &Arc<S
         file,
         lessons: Arc::default(),
         outage: Mutex::default(),
+        fencings: Mutex::default(),
         has_streamed: OnceLock::new(),
     };
     let mut hold = None;
@@ -69,6 +72,7 @@ struct Supervisor<'a> {
     file: Mutex<File<'a>>,
     lessons: Arc<Lessons>,
     outage: Mutex<Option<Outage>>,
+    fencings: Mutex<Vec<Instant>>,
     has_streamed: OnceLock<()>,
 }
 
@@ -80,7 +84,7 @@ struct File<'a> {
 struct Outage {
     since: Instant,
     backoff: Duration,
-    /// The causes that the log has, without their numbers.
+    /// What the log has told. Faults that have one cure, or differ only in their numbers, count as one.
     told: BTreeSet<String>,
 }
 
@@ -107,7 +111,11 @@ impl Supervisor<'_> {
     }
 
     fn hold<'h>(&self, hold: &'h mut Option<Hold>, cancel: &Cancel) -> Result<&'h mut Hold> {
+        let was_fenced = self.lessons.take_fenced();
         if let Some(kept) = hold.take().and_then(|mut kept| kept.renew(cancel).then_some(kept)) {
+            if was_fenced {
+                self.count_fencing()?;
+            }
             return Ok(hold.insert(kept));
         }
         let mut standby = false;
@@ -115,6 +123,11 @@ impl Supervisor<'_> {
             // The lock of an instance that has just ended takes a moment to go.
             if waited > TICK * 4 && !std::mem::replace(&mut standby, true) {
                 tracing::info!("another instance of {} is publishing: waiting as its standby", self.settings.name);
+                if self.settings.checkpoint.store == Store::File {
+                    tracing::warn!(
+                        "a standby cannot see the other's checkpoint file: set checkpoint.store = \"kafka\""
+                    );
+                }
                 self.stats.set_state(State::Standby);
                 self.stats.waiting_since(None);
                 self.recovered();
@@ -129,6 +142,20 @@ impl Supervisor<'_> {
             self.stats.set_state(State::Starting);
         }
         Ok(hold.insert(taken))
+    }
+
+    /// Whoever fences the holder of the lock again and again is no instance of this publisher.
+    fn count_fencing(&self) -> Result<()> {
+        let mut fencings = locked(&self.fencings);
+        fencings.retain(|at| at.elapsed() < FENCING_SPAN);
+        fencings.push(Instant::now());
+        if fencings.len() < MOST_FENCINGS {
+            return Ok(());
+        }
+        Err(Error::stop(
+            format!("another program keeps taking over transactional id {}", self.settings.connector.transactional_id),
+            "give each publisher a name of its own, and a connector.transactional_id of its own if that is set",
+        ))
     }
 
     /// Runs beside an attempt: cuts it short for a stop or for other tables, and notices the end of an outage.
@@ -182,7 +209,8 @@ impl Supervisor<'_> {
             let tried = units::time(outage.since.elapsed().as_secs_f64());
             return Err(Error { kind: Kind::Stop, cause: format!("{} (gave up after {tried})", error.cause), ..error });
         }
-        if outage.told.len() < 20 && outage.told.insert(error.cause.replace(|c: char| c.is_ascii_digit(), "")) {
+        let gist = error.fix.as_ref().unwrap_or(&error.cause).replace(|c: char| c.is_ascii_digit(), "");
+        if outage.told.len() < 20 && outage.told.insert(gist) {
             let fix = error.fix.map(|fix| format!("; if it lasts: {fix}")).unwrap_or_default();
             tracing::warn!("{}; retrying{fix}", error.cause);
         }
