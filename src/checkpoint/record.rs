@@ -43,6 +43,9 @@ pub struct Source {
     pub database: String,
     pub slot: String,
     pub timeline: u32,
+    /// The log was read on a standby, whose stream goes on into later timelines without a word.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub standby: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -160,7 +163,13 @@ mod tests {
     #[test]
     fn the_largest_checkpoint_fits_its_header() {
         let name = "n".repeat(63);
-        let source = Source { system: u64::MAX.to_string(), database: name.clone(), slot: name, timeline: u32::MAX };
+        let source = Source {
+            system: u64::MAX.to_string(),
+            database: name.clone(),
+            slot: name,
+            timeline: u32::MAX,
+            standby: true,
+        };
         let cursor = Cursor { epoch: u16::MAX, lsn: Lsn(u64::MAX), last: Some(Position::default()) };
         let mut checkpoint = Checkpoint::new(config::Store::Kafka, source, Phase::MakingSlot, cursor);
         (checkpoint.sequence, checkpoint.tables_at) = (u64::MAX, u64::MAX);

@@ -51,6 +51,8 @@ pub struct Found {
     pub saved: Option<Saved>,
     /// What the data topics hold, if they had to be asked.
     pub traces: Traces,
+    /// The checkpoint topic lacks what its backup knows to have been committed there.
+    pub is_stale: bool,
 }
 
 impl Store {
@@ -91,8 +93,15 @@ impl Store {
         };
         let topic_id = info.and_then(|info| info.id);
         let same_topic = |file: &Contents| file.saved.checkpoint.store == store && file.topic_id == topic_id;
-        if in_topic.is_some() && in_file.as_ref().is_none_or(same_topic) {
-            return Ok(Found { saved: in_topic, ..Found::default() });
+        if let Some(Saved { checkpoint, .. }) = &in_topic
+            && in_file.as_ref().is_none_or(same_topic)
+        {
+            let is_stale = topic_id.is_some()
+                && in_file.as_ref().is_some_and(|file| file.saved.checkpoint.rank() > checkpoint.rank());
+            // Without transactions there is no fence, and a dead instance's checkpoint can arrive late.
+            if !is_stale || settings.connector.delivery == config::Delivery::Guaranteed {
+                return Ok(Found { saved: in_topic, is_stale, ..Found::default() });
+            }
         }
         let in_file = in_file.map(|Contents { mut saved, pending, .. }| {
             if let Some((next, witness)) = pending
@@ -125,9 +134,9 @@ impl Store {
                 if let Some(later) = traces.checkpoint.clone().filter(|later| later.rank() > saved.checkpoint.rank()) {
                     saved.catch_up(later);
                 }
-                Found { saved: Some(saved), traces }
+                Found { saved: Some(saved), traces, is_stale: false }
             }
-            None => Found { saved: None, traces },
+            None => Found { saved: None, traces, is_stale: false },
         })
     }
 

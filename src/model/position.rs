@@ -54,6 +54,11 @@ impl Position {
         Self { epoch, commit, change: Lsn(u64::MAX), index: 0, part: 0 }
     }
 
+    /// Whether it is that of a copied row, and so of nothing in the log.
+    pub fn is_copied(&self) -> bool {
+        self.change < Cursor::FIRST_RECORD
+    }
+
     /// Fixed-width ASCII that sorts bytewise as the positions do.
     pub fn text(&self) -> [u8; Self::WIDTH] {
         fn hex(out: &mut [u8], mut number: u64) {

@@ -35,10 +35,18 @@ pub fn require_store(checkpoint: &Checkpoint, settings: &Settings) -> Result<()>
 }
 
 /// The checkpoint to start with. Its phase says whether a slot is to be made.
-pub fn decide(Found { saved, traces }: Found, session: &Session<'_>, settings: &Settings) -> Result<Saved> {
+pub fn decide(Found { saved, traces, is_stale }: Found, session: &Session<'_>, settings: &Settings) -> Result<Saved> {
     let source = session.source();
     if let Some(checkpoint) = saved.as_ref().map(|saved| &saved.checkpoint).or(traces.checkpoint.as_ref()) {
         require_source(checkpoint, &source, settings)?;
+    }
+    if is_stale {
+        // A broker that is cut off from its cluster goes on answering with what it has.
+        let cause = format!("topic {} is behind the checkpoint's backup file", settings.checkpoint.topic);
+        return Err(Error::retry(cause).with_fix(
+            "look for a broker that is cut off from the others; if Kafka has lost committed messages, `cdcPublisher \
+             checkpoint reset --from headers` goes on from those that it has",
+        ));
     }
     // Headers without a slot are what `teardown` leaves.
     let from_headers = traces

@@ -157,14 +157,18 @@ impl Stopped {
         };
         if let Some(chosen) = &chosen {
             resume::require_source(chosen, &source, settings)?;
+            checkpoint.source = chosen.source.clone();
             checkpoint.cursor.lsn = chosen.cursor.lsn;
             checkpoint.cursor.last = chosen.cursor.last.map(|last| Position { epoch, ..last });
         }
         if origin == Origin::Now {
             checkpoint.phase = Phase::MakingSlot;
         } else {
-            checkpoint.cursor.lsn = checkpoint.cursor.lsn.max(session.slot_start()?);
+            let start = session.slot_start()?;
+            checkpoint.cursor.lsn = checkpoint.cursor.lsn.max(start);
+            checkpoint.cursor.last.take_if(|last| last.commit < start);
             session.require_continuity(&checkpoint)?;
+            checkpoint.source = source;
         }
         let published = known.or(chosen).map(|checkpoint| checkpoint.cursor.lsn);
         let to = (origin != Origin::Now).then_some(checkpoint.cursor.lsn);
@@ -172,7 +176,7 @@ impl Stopped {
 
         checkpoint.surveyed = old.as_ref().is_some_and(|old| old.checkpoint.surveyed);
         let mut states = TableStates::new(old.map(|old| old.tables).unwrap_or_default());
-        let gap = published.zip(to).is_none_or(|(published, to)| published < to);
+        let gap = origin == Origin::Slot || published.zip(to).is_none_or(|(published, to)| published < to);
         states.edit_all(|state| state.start_over(gap));
         let store = Store::open(settings, &cluster, checkpoint.clone())?;
         let mut connector = Connector::new(settings, producer, store, stats.clone());

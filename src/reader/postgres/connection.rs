@@ -26,7 +26,7 @@ const SECRETS_AGE: Duration = Duration::from_secs(60);
 
 /// Settings that override the database's and the role's: the text of values must not depend on those, and their
 /// time-outs are meant for applications. `lc_monetary` is pinned later, once its own scale has been read.
-const SESSION: [(&str, &str); 15] = [
+const SESSION: [(&str, &str); 18] = [
     ("client_encoding", "UTF8"),
     ("DateStyle", "ISO, MDY"),
     ("IntervalStyle", "iso_8601"),
@@ -42,6 +42,10 @@ const SESSION: [(&str, &str); 15] = [
     ("statement_timeout", "0"),
     ("lock_timeout", "0"),
     ("idle_in_transaction_session_timeout", "0"),
+    // The sessions of a machine that has died must not keep their locks and snapshots for hours.
+    ("tcp_keepalives_idle", "10"),
+    ("tcp_keepalives_interval", "5"),
+    ("tcp_keepalives_count", "4"),
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -6,7 +6,7 @@ use crate::checkpoint::Checkpoint;
 use crate::error::{Error, Result};
 use crate::model::Lsn;
 
-const START_ANEW: &str = "`cdcPublisher checkpoint reset --from now` goes on without the missing changes, and \
+pub const START_ANEW: &str = "`cdcPublisher checkpoint reset --from now` goes on without the missing changes, and \
     `cdcPublisher snapshot '*.*'` then mends the topics";
 
 /// Stops if the slot of that name is some other program's.
@@ -31,7 +31,10 @@ pub fn slot_start(name: &str, slot: Option<&Slot>) -> Result<Lsn> {
                 "replication slot {name} is missing: it was dropped, or this server was promoted without a synchronised \
                  copy of it"
             ),
-            format!("point reader.url at the server that has the slot, or else {START_ANEW}"),
+            format!(
+                "point reader.url at the server that has the slot, or else {START_ANEW}; from PostgreSQL 17, \
+                 sync_replication_slots on the standby keeps the slot through a failover"
+            ),
         )),
     }
 }
@@ -48,14 +51,15 @@ pub fn require_history(checkpoint: &Checkpoint, system: &System, fork: Option<Ls
         ))
         .with_fix("let the standby catch up, or name the primary in reader.url"));
     }
-    if was != is && fork.is_none_or(|fork| fork < reached) {
+    if was != is && fork.is_none_or(|fork| fork < reached && !checkpoint.source.standby) {
         let at = fork.map(|fork| format!(" at {fork}")).unwrap_or_default();
         return Err(Error::stop(
             format!(
                 "the server's timeline {is} has diverged{at} from timeline {was}, which is published up to {reached}: \
                  the topics may hold changes that this server never had"
             ),
-            START_ANEW,
+            "`cdcPublisher checkpoint reset --from slot` goes on from this server's slot, and `cdcPublisher verify \
+             --repair` then mends the topics; synchronized_standby_slots on the primary prevents this",
         ));
     }
     if system.end < reached {

@@ -5,7 +5,7 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use super::socket::Socket;
@@ -18,11 +18,12 @@ const EVERY: Duration = Duration::from_millis(900);
 pub struct Feedback {
     socket: Socket,
     confirmed: Arc<AtomicU64>,
+    withheld: Arc<AtomicBool>,
 }
 
 impl Feedback {
     pub(super) fn start(socket: Socket, ended: Cancel) -> Self {
-        let this = Self { socket, confirmed: Arc::default() };
+        let this = Self { socket, confirmed: Arc::default(), withheld: Arc::default() };
         let timer = this.clone();
         std::thread::spawn(move || {
             let mut sent = Instant::now();
@@ -47,9 +48,15 @@ impl Feedback {
         self.confirmed.fetch_max(up_to.0, Ordering::Relaxed);
     }
 
+    /// While the log is being compared with what was published, the slot must keep it for the next try.
+    pub(super) fn withhold(&self, withheld: bool) {
+        self.withheld.store(withheld, Ordering::Relaxed);
+    }
+
     /// Until something is confirmed the position is zero, which the server ignores.
     pub(super) fn report(&self, answer: bool) -> io::Result<()> {
-        let confirmed = self.confirmed.load(Ordering::Relaxed).to_be_bytes();
+        let withheld = self.withheld.load(Ordering::Relaxed);
+        let confirmed = if withheld { 0 } else { self.confirmed.load(Ordering::Relaxed) }.to_be_bytes();
         let now = jiff::Timestamp::now().as_microsecond() - super::pgoutput::EPOCH_MICROS;
         let parts: [&[u8]; 6] =
             [b"d\0\0\0\x26r", &confirmed, &confirmed, &confirmed, &now.to_be_bytes(), &[answer.into()]];

@@ -11,6 +11,7 @@ pub mod follow;
 pub mod inspect;
 pub mod lock;
 mod login;
+mod overlap;
 mod parameters;
 mod passfile;
 pub mod passing;

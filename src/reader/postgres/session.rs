@@ -7,6 +7,7 @@ use super::catalog::Catalog;
 use super::connection::{Connection, Purpose};
 use super::follow::{self, Surroundings};
 use super::lock::Lock;
+use super::overlap::Overlap;
 use super::server::{Server, System};
 use super::slot::{self, Export, Lifetime, Slot};
 use super::stream::Stream;
@@ -17,7 +18,7 @@ use crate::cancel::Cancel;
 use crate::checkpoint::{Checkpoint, Durable, Source};
 use crate::config::{Mode, Settings};
 use crate::error::{Error, Result};
-use crate::model::{Lsn, Table, TableStates};
+use crate::model::{Cursor, Lsn, Table, TableStates};
 use crate::reader::Sink;
 use crate::stats::Stats;
 
@@ -68,7 +69,7 @@ impl Hold {
 
 fn source(system: &System, settings: &Settings) -> Source {
     let (slot, timeline) = (settings.reader.slot.clone(), system.timeline);
-    Source { system: system.id.clone(), database: system.database.clone(), slot, timeline }
+    Source { system: system.id.clone(), database: system.database.clone(), slot, timeline, standby: false }
 }
 
 pub struct Session<'a> {
@@ -130,7 +131,7 @@ impl<'a> Session<'a> {
     }
 
     pub fn source(&self) -> Source {
-        source(&self.system, self.settings)
+        Source { standby: self.catalog.connection.standby, ..source(&self.system, self.settings) }
     }
 
     pub fn has_slot(&self) -> bool {
@@ -254,7 +255,10 @@ impl<'a> Session<'a> {
             }
             let publications = publication::names(&survey, settings);
             let watcher = hold.and_then(|hold| hold.watcher.as_ref()).ok_or_else(Error::cancelled)?;
-            Some((Stream::open(sender, catalog, settings, name, &publications, checkpoint.cursor)?, watcher))
+            let overlap = slot.and_then(|slot| Overlap::new(checkpoint.cursor, slot.confirmed?));
+            let from =
+                Cursor { lsn: overlap.map_or(checkpoint.cursor.lsn, |overlap| overlap.start), ..checkpoint.cursor };
+            Some((Stream::open(sender, catalog, settings, name, &publications, from)?.comparing(overlap), watcher))
         } else {
             None
         };

@@ -8,10 +8,11 @@ use super::catalog::Catalog;
 use super::connection::Connection;
 use super::decoder::{Decoder, Event, Listener};
 use super::feedback::Feedback;
+use super::overlap::Overlap;
 use super::pgoutput::EPOCH_MICROS;
 use super::refusal::Refusal;
 use super::sql::{identifier, list};
-use super::wire::{Filled, malformed};
+use super::wire::{Fields, Filled, malformed};
 use crate::cancel::Cancel;
 use crate::config::Settings;
 use crate::error::{Error, Result};
@@ -32,6 +33,7 @@ pub struct Stream {
     asked: Option<Instant>,
     behind: bool,
     drained: bool,
+    overlap: Option<Overlap>,
 }
 
 impl Stream {
@@ -71,7 +73,15 @@ impl Stream {
             asked: None,
             behind: false,
             drained: true,
+            overlap: None,
         })
+    }
+
+    /// Has what comes first compared with what was published. The stream must have been opened at its `start`.
+    pub(super) fn comparing(mut self, overlap: Option<Overlap>) -> Self {
+        self.feedback.withhold(overlap.is_some());
+        self.overlap = overlap;
+        self
     }
 
     /// Reads the socket once, waiting up to `patience` for it, and hands over each event until `listener` breaks off.
@@ -87,6 +97,10 @@ impl Stream {
                     if let Some(recoder) = &mut self.connection.recoder {
                         fields = recoder.change(fields)?;
                     }
+                    if let (Some(overlap), [b'B', begin @ ..]) = (self.overlap, fields.0) {
+                        self.overlap = overlap.begin(Lsn(Fields(begin).u64()?))?;
+                        self.feedback.withhold(self.overlap.is_some());
+                    }
                     let flow = self.decoder.decode(Lsn(start), fields, listener)?;
                     if let Some(transaction) = self.decoder.transaction() {
                         let sent = (sent as i64).saturating_add(EPOCH_MICROS);
@@ -96,6 +110,10 @@ impl Stream {
                 }
                 (b'd', Some(b'k')) => {
                     let (_kind, end, _sent, answer) = (fields.u8()?, fields.u64()?, fields.u64()?, fields.u8()?);
+                    if let Some(overlap) = self.overlap {
+                        self.overlap = overlap.reach(Lsn(end))?;
+                        self.feedback.withhold(self.overlap.is_some());
+                    }
                     if answer != 0 {
                         self.feedback.report(false).map_err(|error| self.connection.lost(error))?;
                     }
