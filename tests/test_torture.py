@@ -1,0 +1,82 @@
+"""Short seeded runs of `scripts/torture`, and proof that its checker can fail."""
+
+import pytest
+
+from faults import sabotage
+from faults.check import UNSENT, Seen, check
+from faults.kinds import CRASH_POINTS
+from faults.postgres import open_postgres
+from faults.rig import Plan
+from faults.run import torture
+from faults.source import Entry, Row
+
+CRASHES = [f"crash-{point}" for point in CRASH_POINTS]
+COMMITS = ["commit-repeated-late", "commit-reply-lost", "commit-outlives-publisher"]
+
+
+@pytest.fixture
+def run(kafka, cleanup):
+    def run(plan, faults, kafka=kafka):
+        source = cleanup.enter_context(open_postgres())
+        verdict = torture(source, kafka, plan, faults, seed=1).verdict
+        assert verdict.is_exact, str(verdict)
+        return verdict
+
+    return run
+
+
+def test_the_kafka_store_is_exact_through_crashes_and_faults_of_network_and_database(run):
+    others = ["publisher-loses-its-disk", "fence-outlives-publisher", "kafka-cut", "database-cut", "database-kill"]
+    run(Plan("kafka"), [*CRASHES, *COMMITS, *others, "write-repeated-late", "database-restart"])
+
+
+def test_the_file_store_is_exact_and_a_snapshot_is_whole_through_crashes_in_mid_copy(run):
+    verdict = run(
+        Plan("file", snapshot="chunks"), [*CRASHES, *COMMITS, "database-ends-session", "crash-chunk-published"]
+    )
+    assert verdict.copied > 3000
+
+
+def test_at_least_once_loses_nothing(run):
+    run(Plan(delivery="at-least-once"), ["publisher-kill", "crash-flushed", "write-reply-lost", "crash-batch-sent"])
+
+
+def test_it_follows_a_coordinator_and_a_leader_that_move(run, private_kafka):
+    run(Plan(brokers=3), ["coordinator-kill", "leader-freeze"], private_kafka(size=3))
+
+
+def test_the_defects_that_can_be_built_in_still_fit_the_source():
+    assert sum(text.count(sabotage.VARIABLE) for text in sabotage.broken_files().values()) == len(sabotage.BREAKAGES)
+
+
+OLD, NEW, NEWER = Row(1, 0, "large"), Row(2, 5, "large"), Row(3, 6, "large")
+LEDGER = [
+    Entry(1, "documents", "insert", 7, OLD),
+    Entry(2, "documents", "update", 7, NEW),
+    Entry(3, "documents", "update", 7, NEWER),
+]
+COPY, FIRST, SECOND = (
+    ("snapshot", OLD),
+    ("update", NEW._replace(digest=UNSENT)),
+    ("update", NEWER._replace(digest=UNSENT)),
+)
+
+
+@pytest.mark.parametrize(
+    ("messages", "complaint"),
+    [
+        ([COPY, FIRST, SECOND], None),
+        ([COPY, SECOND], " 1 lost"),
+        ([COPY, FIRST, FIRST, SECOND], " 1 repeated"),
+        ([COPY, SECOND, FIRST], " 1 out of order"),
+        ([COPY, FIRST, ("update", Row(9, 9, UNSENT)), SECOND], " 1 never made"),
+        ([FIRST, COPY, SECOND], "went back to an older value"),
+        ([FIRST, SECOND], "does not give a row of the table"),
+        ([("snapshot", OLD._replace(digest=None)), FIRST, SECOND], "that the table never had"),
+    ],
+)
+def test_the_checker_names_what_is_wrong(messages, complaint):
+    seen = [Seen("documents", 0, str(n), op, 7, row) for n, (op, row) in enumerate(messages)]
+    verdict = check(LEDGER, {"documents": [(7, NEWER)]}, seen, began_by=1, copied=True)
+    assert verdict.is_exact == (complaint is None)
+    assert (complaint or "") in str(verdict)
