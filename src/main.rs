@@ -9,6 +9,7 @@ mod control;
 mod web;
 
 mod pipeline;
+mod verify;
 
 mod connector;
 mod formatter;

@@ -1,5 +1,11 @@
 """Existing rows are copied beside the stream."""
 
+import os
+import pty
+import re
+import select
+import subprocess
+import termios
 import time
 from collections import Counter
 from contextlib import closing
@@ -7,7 +13,8 @@ from contextlib import closing
 import pytest
 
 from replaying import assert_equal, assert_never_older, busy_table, operations, replay, writers
-from testbed import check_case
+from testbed import check_case, wait_until
+from testbed.process import clean_environment
 
 METHODS = ["chunks", "consistent"]
 FULL = {"reader.mode": None, "formatter.encoding": "json"}
@@ -274,3 +281,24 @@ def test_the_rate_is_limited_and_progress_is_shown(db, make_publisher):
     assert time.monotonic() - began > 2.5
     [copy] = publisher.run("stats", "--json").json()["snapshots"]
     assert (copy["table"], copy["rows"], copy["finished"]) == ("public.t", 300, True)
+
+
+def test_a_terminal_shows_a_bar_for_each_table(db, make_publisher, cleanup):
+    for table in ("a", "b"):
+        fill(db, table, 5000)
+    db.sql("analyze a, b")
+    publisher = make_publisher({**FULL, "snapshot.max_rows_per_second": 40})
+    screen, terminal = pty.openpty()
+    termios.tcsetwinsize(terminal, (24, 120))
+    environment = {**clean_environment(), "TERM": "xterm"}
+    process = cleanup.enter_context(subprocess.Popen(publisher.command("start"), stderr=terminal, env=environment))
+    for close in (lambda: os.close(screen), lambda: os.close(terminal), process.kill):
+        cleanup.callback(close)
+    shown = bytearray()
+
+    def has_bars():
+        shown.extend(os.read(screen, 65536) if select.select([screen], [], [], 0)[0] else b"")
+        bar = r"public\.{} .*─.* of about 5,000 rows, [\d.]+/s, .* left"
+        return all(re.search(bar.format(table), shown.decode(errors="replace")) for table in "ab")
+
+    wait_until(has_bars, "both bars")

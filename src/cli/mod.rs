@@ -15,6 +15,7 @@ mod status;
 mod stop;
 mod tail;
 mod teardown;
+mod verify;
 
 mod daemon;
 mod logging;
@@ -73,6 +74,8 @@ enum Command {
     Consume(consume::Args),
     /// Copy tables again while the stream goes on
     Snapshot(snapshot::Args),
+    /// Compare topics with their tables while the application writes, and repair them
+    Verify(verify::Args),
     /// Print the Avro schemas of the published tables
     Schema(schema::Args),
     /// Serve the built-in schema registry alone
@@ -141,6 +144,7 @@ fn run(source: &Source, command: Command) -> Result<ExitCode> {
         Command::Stats(args) => stats::run(source, args),
         Command::Consume(args) => consume::run(source, args),
         Command::Snapshot(args) => snapshot::run(source, args),
+        Command::Verify(args) => verify::run(source, args),
         Command::Schema(args) => schema::run(source, args),
         Command::Registry(args) => registry::run(source, args),
         Command::Config(args) => config::run(source, args),

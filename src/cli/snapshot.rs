@@ -19,10 +19,14 @@ pub struct Args {
     /// Copy only the rows for which this SQL predicate holds
     #[arg(long = "where", value_name = "PREDICATE")]
     filter: Option<String>,
+
+    /// Publish a truncate first, which removes whatever else the topic holds of the table
+    #[arg(long, conflicts_with = "filter")]
+    truncate: bool,
 }
 
 pub fn run(source: &Source, args: Args) -> Result<ExitCode> {
-    let wish = Wish::Copy { tables: args.tables, filter: args.filter };
+    let wish = Wish::Copy { tables: args.tables, filter: args.filter, truncate: args.truncate };
     let running =
         control::ask::<Vec<TableName>>(&source.load_instance()?.state_dir, &Request::Wish(wish.clone()), None)?;
     let (tables, when) = match running {

@@ -67,6 +67,27 @@ impl Decoder {
         })
     }
 
+    /// Takes a schema that is not to be looked up.
+    pub fn learn(&mut self, id: u32, text: &str) {
+        self.writers.insert(id, writer(id, text));
+    }
+
+    /// A message's key and value: null if it is not there, and a string if it is neither Avro nor JSON.
+    pub fn parts(
+        &mut self,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        headers: &[(&[u8], &[u8])],
+    ) -> Result<(Json, Json)> {
+        let mut part = |bytes: Option<&[u8]>, name: &str| -> Result<Json> {
+            let Some(bytes) = bytes else { return Ok(Json::Null) };
+            let id = headers.iter().rfind(|header| header.0 == name.as_bytes()).map(|header| header.1);
+            let json = self.avro(bytes, id)?.map_or_else(|| serde_json::from_slice(bytes).ok(), Result::ok);
+            Ok(json.unwrap_or_else(|| String::from_utf8_lossy(bytes).into()))
+        };
+        Ok((part(key, "cdc.key_schema")?, part(value, "cdc.schema")?))
+    }
+
     /// None if nothing says that the bytes are Avro.
     fn avro(&mut self, bytes: &[u8], id_header: Option<&[u8]>) -> Result<Option<Result<Json, String>>> {
         let (id, datum) = match (id_header.and_then(|id| str::from_utf8(id).ok()?.parse().ok()), bytes) {
@@ -77,7 +98,7 @@ impl Decoder {
         let writer = match self.writers.entry(id) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => new.insert(match self.registry.schema(id)? {
-                Some(text) => Writer::parse(&text).ok_or_else(|| format!("schema {id} is no Avro schema")),
+                Some(text) => writer(id, &text),
                 None => Err(format!("the registry has no schema {id}")),
             }),
         };
@@ -86,6 +107,10 @@ impl Decoder {
             as_json.or_else(|| writer.read_binary(datum)).ok_or_else(|| format!("the bytes do not fit schema {id}"))
         })))
     }
+}
+
+fn writer(id: u32, text: &str) -> Result<Writer, String> {
+    Writer::parse(text).ok_or_else(|| format!("schema {id} is no Avro schema"))
 }
 
 /// A JSON object or array as it stands, to the last digit, but on one line. JSON has line breaks only between tokens.

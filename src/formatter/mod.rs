@@ -23,6 +23,7 @@ mod topic;
 mod value;
 
 pub use bindings::{Bindings, SchemaWant, TopicWant};
+pub use names::avro as field_name;
 pub use notice::{Notice, Reason};
 pub use plan::Plan;
 

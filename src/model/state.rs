@@ -40,7 +40,7 @@ pub struct TableState {
     pub aside: Option<String>,
     /// Rows whose whole values must still be published.
     pub again: BTreeSet<RowKey>,
-    /// Those of `again` that get a delete if the table does not have them.
+    /// Those of `again` that get a delete first, because the topic may hold them wrongly.
     pub doubted: BTreeSet<RowKey>,
 }
 

@@ -43,6 +43,13 @@ impl Table {
         };
         self.key.iter().map(text).collect::<Option<RowKey>>().filter(|key| !key.is_empty())
     }
+
+    /// A row of which only the key is known.
+    pub fn key_row<'a>(&self, key: &'a RowKey) -> Vec<Value<'a>> {
+        let mut row = vec![Value::Absent; self.columns.len()];
+        self.key.iter().zip(key).for_each(|(&place, text)| row[place] = Value::Text(text.as_bytes()));
+        row
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -15,8 +15,9 @@ mod tail;
 mod wish;
 
 pub use handle::Handle;
+pub use plans::Bound;
 pub use sketch::Sketch;
 pub use stopped::{Origin, Stopped};
 pub use supervisor::{Options, run};
 pub use tail::tail;
-pub use wish::Wish;
+pub use wish::{Wish, choose};

@@ -6,25 +6,71 @@ use sqlparser::tokenizer::{Token, Tokenizer};
 
 use crate::config::{Mode, Pattern, Settings};
 use crate::error::{Error, Result};
-use crate::model::{Copy, TableName, TableStates};
+use crate::model::{Copy, RowKey, TableName, TableState, TableStates};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "wish", rename_all = "kebab-case")]
 pub enum Wish {
     /// `filter` is an SQL predicate.
-    Copy { tables: Vec<Pattern>, filter: Option<String> },
+    Copy {
+        tables: Vec<Pattern>,
+        filter: Option<String>,
+        #[serde(default)]
+        truncate: bool,
+    },
+    /// Publishes `rows` again, and a delete for each of `gone`.
+    Mend {
+        table: TableName,
+        rows: Vec<RowKey>,
+        gone: Vec<RowKey>,
+    },
+    MendWhole {
+        table: TableName,
+    },
+    /// The topic has been found equal to the table, in spite of `stale`.
+    Acquit {
+        table: TableName,
+        stale: String,
+    },
 }
 
 impl Wish {
     /// Returns the tables concerned. A wish that is refused changes nothing.
     pub(super) fn grant(&self, states: &mut TableStates, settings: &Settings) -> Result<Vec<TableName>> {
         match self {
-            Self::Copy { tables, filter } => {
-                filter.as_deref().map(require_predicate).transpose()?;
-                copy(&published(tables, states)?, filter.as_deref(), states, settings)
+            Self::Copy { tables, filter: Some(filter), .. } => copy_some(published(tables, states)?, filter, states),
+            Self::Copy { tables, filter: None, truncate } => {
+                let tables = published(tables, states)?;
+                for table in &tables {
+                    states.edit(table, |state| {
+                        // Without a stream, nothing has told of the rows that were deleted since.
+                        state.gap |= *truncate || settings.reader.mode == Mode::Snapshot && state.copied;
+                        state.doubted.clear();
+                        state.copy_whole();
+                    });
+                }
+                Ok(tables)
+            }
+            Self::Mend { table, rows, gone } => Ok(edit(table, states, |state| {
+                // A delete that finds no room is left out, and the check that follows reports its row.
+                let gone: Vec<_> = gone.iter().filter(|&key| state.try_read_again(key.clone())).cloned().collect();
+                state.doubted.extend(gone);
+                rows.iter().for_each(|key| state.read_again(key.clone()));
+            })),
+            Self::MendWhole { table } => Ok(edit(table, states, TableState::copy_whole)),
+            Self::Acquit { table, stale } => {
+                Ok(edit(table, states, |state| drop(state.stale.take_if(|cause| cause == stale))))
             }
         }
     }
+}
+
+fn edit(table: &TableName, states: &mut TableStates, edit: impl FnOnce(&mut TableState)) -> Vec<TableName> {
+    let followed = states.get(table).is_some_and(|state| state.followed);
+    if followed {
+        states.edit(table, edit);
+    }
+    Vec::from_iter(followed.then(|| table.clone()))
 }
 
 /// Text that reached out of its brackets would undo the condition that moves a copy on.
@@ -46,25 +92,24 @@ fn require_predicate(sql: &str) -> Result<()> {
 }
 
 fn published(patterns: &[Pattern], states: &TableStates) -> Result<Vec<TableName>> {
-    let followed = || states.iter().filter(|(_, state)| state.followed).map(|(name, _)| name);
-    if let Some(pattern) = patterns.iter().find(|pattern| !followed().any(|name| pattern.matches(name))) {
+    choose(patterns, states.iter().filter(|(_, state)| state.followed).map(|(name, _)| name.clone()).collect())
+}
+
+/// Those of the published tables that an operator has named.
+pub fn choose(patterns: &[Pattern], mut tables: Vec<TableName>) -> Result<Vec<TableName>> {
+    if let Some(pattern) = patterns.iter().find(|pattern| !tables.iter().any(|name| pattern.matches(name))) {
         return Err(Error::settings(
             format!("\"{pattern}\" matches no table that is published"),
             "write schema.table as the database spells it; `cdcPublisher check` says why a table is left out",
         ));
     }
-    Ok(followed().filter(|name| patterns.iter().any(|pattern| pattern.matches(name))).cloned().collect())
+    tables.retain(|name| patterns.iter().any(|pattern| pattern.matches(name)));
+    Ok(tables)
 }
 
-fn copy(
-    tables: &[TableName],
-    filter: Option<&str>,
-    states: &mut TableStates,
-    settings: &Settings,
-) -> Result<Vec<TableName>> {
-    for (table, state) in
-        tables.iter().filter(|_| filter.is_some()).filter_map(|table| Some((table, states.get(table)?)))
-    {
+fn copy_some(tables: Vec<TableName>, filter: &str, states: &mut TableStates) -> Result<Vec<TableName>> {
+    require_predicate(filter)?;
+    for (table, state) in tables.iter().filter_map(|table| Some((table, states.get(table)?))) {
         let whole = format!("copy all of it, with `cdcPublisher snapshot {table}`");
         if state.key.is_empty() {
             return Err(Error::stop(format!("{table} has no key, so some of its rows cannot be replaced"), whole));
@@ -77,15 +122,8 @@ fn copy(
             ));
         }
     }
-    for table in tables {
-        states.edit(table, |state| match filter {
-            Some(filter) => state.start(Copy { filter: Some(filter.into()), ..Copy::default() }),
-            None => {
-                // Without a stream, nothing has told of the rows that were deleted since.
-                state.gap |= settings.reader.mode == Mode::Snapshot && state.copied;
-                state.copy_whole();
-            }
-        });
+    for table in &tables {
+        states.edit(table, |state| state.start(Copy { filter: Some(filter.into()), ..Copy::default() }));
     }
-    Ok(tables.into())
+    Ok(tables)
 }

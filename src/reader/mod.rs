@@ -6,9 +6,7 @@ pub mod snapshot;
 
 use std::sync::Arc;
 
-#[allow(unused_imports)]
-pub use session::database;
-pub use session::{Hold, Reader, Session, describe, tail};
+pub use session::{Hold, Reader, Session, database, describe, tail};
 
 use crate::error::{Error, Result};
 use crate::model::{Change, Cursor, Lsn, Op, Position, Table, TableName, TableStates, Transaction, Value};

@@ -184,7 +184,6 @@ pub fn tail(
 }
 
 /// For reading tables beside a publisher. Takes no lock, and changes nothing.
-#[allow(dead_code)]
 pub fn database(settings: &Settings, cancel: &Cancel) -> Result<Arc<dyn super::snapshot::Database>> {
     let (server, _) = postgres::server::Server::choose(settings, cancel)?;
     Ok(Arc::new(postgres::chunks::Published::new(&server, settings)))

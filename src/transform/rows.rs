@@ -51,8 +51,9 @@ impl Selection {
             return Err(self.unjudged(change));
         }
         let filtered = match &self.filter {
-            Some(filter) => self.filtered(filter, change)?,
-            None => Some(*change),
+            // A repair deletes rows that the filter should never have let through.
+            Some(filter) if change.op != Op::Delete || change.transaction.is_some() => self.filtered(filter, change)?,
+            _ => Some(*change),
         };
         Ok(filtered.filter(|change| !self.skip.contains(&change.op) && !self.is_idle_update(change)))
     }

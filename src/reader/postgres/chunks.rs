@@ -25,11 +25,13 @@ const PATIENCE: Duration = Duration::from_secs(3600);
 pub struct Published {
     server: Server,
     publication: String,
+    slot: String,
 }
 
 impl Published {
     pub fn new(server: &Server, settings: &Settings) -> Self {
-        Self { server: server.clone(), publication: settings.reader.publication.clone() }
+        let reader = &settings.reader;
+        Self { server: server.clone(), publication: reader.publication.clone(), slot: reader.slot.clone() }
     }
 
     /// A connection for reading tables.
@@ -44,6 +46,11 @@ impl Published {
 impl Database for Published {
     fn connect(&self, cancel: &Cancel) -> Result<Box<dyn Tables>> {
         Ok(Box::new(self.catalog(cancel)?))
+    }
+
+    fn is_streamed(&self, cancel: &Cancel) -> Result<bool> {
+        let active = format!("SELECT FROM pg_replication_slots WHERE slot_name = {} AND active", literal(&self.slot));
+        Ok(!self.server.connect(Purpose::Sql, cancel)?.query(&active)?.is_empty())
     }
 }
 
@@ -81,6 +88,10 @@ impl Tables for Catalog {
             writers = self.connection.row(&still)?.optional(0)?;
         }
         Ok(())
+    }
+
+    fn push_log(&mut self) -> Result<()> {
+        self.connection.push_log()
     }
 
     fn read_chunk(&mut self, table: &TableName, want: &Want<'_>, most_bytes: usize) -> Result<Read> {

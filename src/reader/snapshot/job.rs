@@ -11,7 +11,7 @@ use super::patch::{Patch, Recent};
 use super::worker::{Context, Delivery, Task, Worker};
 use crate::crash::crash_point;
 use crate::error::{Error, Kind, Result};
-use crate::model::{Lsn, Op, RowKey, Table, TableName, TableState, Value};
+use crate::model::{Lsn, Op, RowKey, Table, TableName, TableState};
 use crate::reader::Sink;
 use crate::stats::Stats;
 
@@ -128,11 +128,14 @@ impl Job {
     }
 }
 
+fn publish_patched(chunk: &Chunk, patch: &Patch<'_>, sink: &mut impl Sink) -> Result<()> {
+    let table = &chunk.table;
+    chunk.rows.each(|row| if patch.apply(table, row) { sink.copied(table, Op::Snapshot, Some(row)) } else { Ok(()) })
+}
+
 fn publish_rows(chunk: &Chunk, patch: &Patch<'_>, last: bool, stats: &Stats, sink: &mut impl Sink) -> Result<()> {
     let table = &chunk.table;
-    chunk
-        .rows
-        .each(|row| if patch.apply(table, row) { sink.copied(table, Op::Snapshot, Some(row)) } else { Ok(()) })?;
+    publish_patched(chunk, patch, sink)?;
     sink.states().edit(&table.name, |state| {
         let published = state.is_published();
         let Some(copy) = state.copy.as_mut().filter(|_| published) else { return };
@@ -149,23 +152,18 @@ fn publish_rows(chunk: &Chunk, patch: &Patch<'_>, last: bool, stats: &Stats, sin
 
 fn publish_keys(chunk: &Chunk, patch: &Patch<'_>, keys: Vec<RowKey>, sink: &mut impl Sink) -> Result<()> {
     let table = &chunk.table;
-    let mut done = BTreeSet::new();
+    // Keys without a row are known to have none, unless the chunk is incomplete or older than a change of them.
+    let mut done: BTreeSet<_> = keys.into_iter().filter(|key| !chunk.cut_short && !patch.touches(key)).collect();
     chunk.rows.each(|row| {
-        if !patch.apply(table, row) {
-            return Ok(());
+        if patch.apply(table, row) {
+            done.extend(table.key_of(row));
         }
-        done.extend(table.key_of(row));
-        sink.copied(table, Op::Snapshot, Some(row))
+        Ok(())
     })?;
-    // The others are known to be gone, unless the chunk is incomplete or older than a change of them.
-    for key in keys.into_iter().filter(|key| !chunk.cut_short && !patch.touches(key)) {
-        if !done.contains(&key) && sink.states().get(&table.name).is_some_and(|state| state.doubted.contains(&key)) {
-            let mut row = vec![Value::Absent; table.columns.len()];
-            table.key.iter().zip(&key).for_each(|(&place, text)| row[place] = Value::Text(text.as_bytes()));
-            sink.copied(table, Op::Delete, Some(&row))?;
-        }
-        done.insert(key);
-    }
+    // Even a row that exists is deleted first, since the table's `where` may leave it out.
+    let doubted = sink.states().get(&table.name).map(|state| &state.doubted & &done).unwrap_or_default();
+    doubted.iter().try_for_each(|key| sink.copied(table, Op::Delete, Some(&table.key_row(key))))?;
+    publish_patched(chunk, patch, sink)?;
     sink.states().edit(&table.name, |state| {
         state.again.retain(|key| !done.contains(key));
         state.doubted.retain(|key| !done.contains(key));

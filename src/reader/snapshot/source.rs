@@ -12,6 +12,11 @@ use crate::model::{Bookmark, Lsn, RowKey, Table, TableName};
 
 pub trait Database: Send + Sync {
     fn connect(&self, cancel: &Cancel) -> Result<Box<dyn Tables>>;
+
+    /// Whether the database can tell that an instance of this publisher is reading its log.
+    fn is_streamed(&self, _cancel: &Cancel) -> Result<bool> {
+        Ok(false)
+    }
 }
 
 /// One connection, which reads a table in key order, each chunk in a short transaction of its own.
@@ -24,6 +29,11 @@ pub trait Tables: Send {
 
     /// Reads at least one row if there is any, and stops reading at `most_bytes`.
     fn read_chunk(&mut self, table: &TableName, want: &Want<'_>, most_bytes: usize) -> Result<Read>;
+
+    /// Lets a quiet stream pass the places of the chunks read so far.
+    fn push_log(&mut self) -> Result<()> {
+        Ok(())
+    }
 }
 
 pub enum Want<'a> {

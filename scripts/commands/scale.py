@@ -1,0 +1,157 @@
+"""Copies and verifies large tables, with the release build.
+
+copy:   while one table is copied, changes to another arrive within a second, the slot advances, and memory stays low.
+busy:   `verify` reports nothing, again and again, while pgbench runs.
+faults: `verify` finds a missing, an extra and an altered row, and nothing after `--repair`.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import time
+from collections.abc import Callable
+from contextlib import closing
+from typing import Any
+
+from confluent_kafka import OFFSET_BEGINNING, TopicPartition
+
+from testbed import KafkaCluster, PostgresServer, Process, Publisher, tools
+from testbed.process import run_script
+from testbed.shared import start_both
+
+PATIENCE = 3600
+MOST_MEGABYTES = 200
+KINDS = ("missing", "extra", "different", "expired")
+
+
+def fill(publisher: Publisher, rows: int) -> None:
+    publisher.database.sql(f"""
+        create table big (id bigint, account int, amount numeric(12, 2), at timestamptz, note text);
+        insert into big select g, g % 1000, g / 100.0, now(), md5(g::text) from generate_series(1, {rows}) g;
+        alter table big add primary key (id);  analyze big
+    """)
+
+
+def verify(publisher: Publisher, *arguments: str) -> tuple[int, list[dict[str, Any]], str]:
+    """The exit code, the tables, and what it cost."""
+    began, peak = time.monotonic(), 0
+    process = publisher.spawn("verify", "--json", *arguments)
+    while process.running:
+        peak = max(peak, process.peak_memory())
+        time.sleep(0.1)
+    _, brace, report = process.log.partition("{\n")
+    if not brace:
+        raise tools.BedError(f"verify failed:\n{process.log}")
+    return (
+        process.wait(),
+        json.loads(brace + report)["tables"],
+        f"{time.monotonic() - began:.1f} s, {peak / 1e6:.0f} MB",
+    )
+
+
+def copy(publisher: Publisher, options: argparse.Namespace) -> bool:
+    database, delays, places = publisher.database, [], set()
+    fill(publisher, options.copy_rows)
+    database.sql("create table pulse (id serial primary key)")
+    publisher.start()
+    began = time.monotonic()
+    with closing(publisher.kafka.consumer()) as consumer:
+        consumer.list_topics(publisher.topic("pulse"), timeout=60)
+        consumer.assign([TopicPartition(publisher.topic("pulse"), 0, OFFSET_BEGINNING)])
+        while "copied public.big" not in publisher.process.log:
+            key = database.value("insert into pulse default values returning id")
+            committed = time.monotonic()
+            message = consumer.poll(60)
+            if not message or json.loads(message.key() or "null") != {"id": key}:
+                raise tools.BedError(f"change {key} did not arrive next:\n{publisher.process.log[-4000:]}")
+            delays.append(time.monotonic() - committed)
+            places.add(
+                database.value(
+                    "select confirmed_flush_lsn from pg_replication_slots where slot_name = %s", publisher.slot
+                )
+            )
+            time.sleep(0.05)
+    seconds, peak = time.monotonic() - began, publisher.process.peak_memory() / 1e6
+    [rows] = (copy["rows"] for copy in publisher.run("stats", "--json").json()["snapshots"] if "big" in copy["table"])
+    print(f"  {rows:,} rows in {seconds:.1f} s ({rows / seconds:,.0f}/s), at most {peak:.0f} MB")
+    print(
+        f"  {len(delays)} changes arrived after {statistics.median(delays):.2f} s (median), {max(delays):.2f} s at most"
+    )
+    print(f"  the slot stood at {len(places)} places")
+    return bool(rows == options.copy_rows and max(delays) < 1 and peak < MOST_MEGABYTES and len(places) > seconds / 5)
+
+
+def busy(publisher: Publisher, options: argparse.Namespace) -> bool:
+    database, log, clean = publisher.database, publisher.folder / "pgbench.log", 0
+    pgbench = database.server.program("pgbench")
+    Process([pgbench, "--initialize", "--init-steps=dtgp", database.url], log).finish()
+    database.sql("alter table pgbench_history add id bigserial primary key")
+    with Process([pgbench, "--no-vacuum", "--client=4", "--time=86400", f"--rate={options.rate}", database.url], log):
+        publisher.configure({"connector.partitions": 3}).start()
+        for run in range(options.runs):
+            code, tables, cost = verify(publisher)
+            rows, changed = (sum(table[name] for table in tables) for name in ("rows", "changed_meanwhile"))
+            is_clean = code == 0 and [table["result"] for table in tables] == ["equal"] * 4 and changed > 0
+            print(
+                f"  {run + 1}: {'equal' if is_clean else tables}, {rows:,} rows, {changed:,} changed meanwhile, {cost}"
+            )
+            clean += is_clean
+    return bool(clean == options.runs)
+
+
+def faults(publisher: Publisher, options: argparse.Namespace) -> bool:
+    rows = options.fault_rows
+    planted = {"missing": [{"id": rows + 1}], "extra": [{"id": rows // 3}], "different": [{"id": rows // 2}]}
+    fill(publisher, rows)
+    publisher.catch_up(timeout=PATIENCE)
+    publisher.database.sql(f"""
+        insert into big (id) values ({rows + 1});
+        delete from big where id = {rows // 3};
+        update big set amount = amount + 0.01 where id = {rows // 2}
+    """)
+    publisher.run("checkpoint", "reset", "--from", "now", "--yes")
+    publisher.start()
+    right = True
+    steps: list[tuple[list[str], int, dict[str, Any]]] = [([], 3, planted), (["--repair"], 0, planted), ([], 0, {})]
+    for arguments, wanted_code, wanted in steps:
+        code, [table], cost = verify(publisher, *arguments)
+        found = {kind: table[kind]["keys"] for kind in KINDS if table[kind]["count"]}
+        print(f"  {' '.join(['verify', *arguments])}: {table['result']}, {table['rows']:,} rows, {found}, {cost}")
+        right &= (code, found, table["rows"]) == (wanted_code, wanted, rows)
+    return right
+
+
+RUNS: dict[str, Callable[[Publisher, argparse.Namespace], bool]] = {"copy": copy, "busy": busy, "faults": faults}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        "scripts/scale", description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--only", choices=RUNS, action="append", help="only this run; may be repeated")
+    parser.add_argument("--copy-rows", type=int, default=10_000_000, help="for `copy` (default: 10,000,000)")
+    parser.add_argument("--runs", type=int, default=20, help="for `busy` (default: 20)")
+    parser.add_argument("--rate", type=int, default=200, help="pgbench's transactions a second (default: 200)")
+    parser.add_argument("--fault-rows", type=int, default=1_000_000, help="for `faults` (default: 1,000,000)")
+    options = parser.parse_args()
+
+    binary = tools.build("release")
+    postgres, kafka = start_both(PostgresServer(), KafkaCluster())
+    passed = True
+    for name in options.only or RUNS:
+        print(f"{name}:", flush=True)
+        with (
+            postgres.create_database() as database,
+            Publisher(database, kafka, {"reader.mode": "full"}, binary=binary) as publisher,
+        ):
+            is_right = RUNS[name](publisher, options)
+            print(
+                f"  {'ok' if is_right else 'FAILED'}; {os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}", flush=True
+            )
+            passed &= is_right
+    return 0 if passed else 1
+
+
+if __name__ == "__main__":
+    run_script(main)

@@ -1,0 +1,140 @@
+//! `verify`: compares topics with their tables, and prints what differs.
+
+use std::process::ExitCode;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread;
+
+use serde_json::json;
+
+use super::{signals, terminal};
+use crate::cancel::Cancel;
+use crate::config::{Mode, Pattern, Settings, Source};
+use crate::control::{self, Lock, Request};
+use crate::error::{Error, Result};
+use crate::model::TableName;
+use crate::pipeline::{self, Handle, Options, Wish};
+use crate::stats::Stats;
+use crate::stats::units::{count, printable};
+use crate::verify::{Keys, TableReport, Verdict, Verifier};
+
+const DIFFERENT: u8 = 3;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Exit codes: 0 equal or repaired, 1 the check could not be completed, 2 wrong usage, 3 different."
+)]
+pub struct Args {
+    /// As schema.table, in which * stands for any text [default: all published tables]
+    #[arg(value_name = "TABLE")]
+    tables: Vec<Pattern>,
+
+    /// Have the rows and deletes published that put the topics right, and check again
+    #[arg(long)]
+    repair: bool,
+
+    /// List at most this many missing, extra and different keys of each table
+    #[arg(long, value_name = "COUNT", default_value_t = 20)]
+    max_keys: usize,
+
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(source: &Source, args: Args) -> Result<ExitCode> {
+    let (settings, cancel) = (source.load()?, signals::cancel_on_signal()?);
+    if args.repair && settings.reader.mode == Mode::Snapshot {
+        return Err(Error::settings(
+            "--repair needs the stream, which reader.mode = \"snapshot\" does not have",
+            "`cdcPublisher snapshot TABLE` has the next start replace the table's rows",
+        ));
+    }
+    let (folder, publishing) = (settings.state_dir(), AtomicBool::new(false));
+    let runs_here = || Ok(publishing.load(Relaxed) || Lock::holder(&folder)?.is_some());
+    let verifier = Verifier::new(&settings, &args.tables, args.max_keys, &runs_here, &cancel)?;
+    let reports = if !args.repair {
+        verifier.verify()?
+    } else if let Some(_lock) = Lock::try_take(&folder)? {
+        publishing.store(true, Relaxed);
+        while_publishing(source, &settings, &cancel, |ask| verifier.verify_and_repair(ask))?
+    } else {
+        let ended = || Error::stop("the publisher has ended", "run `cdcPublisher verify --repair` again");
+        verifier.verify_and_repair(&insistently(|wish| {
+            control::ask::<Vec<TableName>>(&folder, &Request::Wish(wish), None)?.ok_or_else(ended)
+        }))?
+    };
+
+    let result = overall(&reports, !args.tables.is_empty());
+    if args.json {
+        terminal::print_json(&json!({"result": result, "tables": reports}))?;
+    } else {
+        reports.iter().try_for_each(|report| terminal::print(describe(report)))?;
+    }
+    match result {
+        Verdict::Equal | Verdict::Repaired => Ok(ExitCode::SUCCESS),
+        Verdict::Different => Ok(DIFFERENT.into()),
+        _ if reports.is_empty() => Err(Error::stop("no table is published", "`cdcPublisher check` says why")),
+        Verdict::Unchecked | Verdict::Incomplete => Ok(ExitCode::FAILURE),
+    }
+}
+
+/// Is the publisher for as long as `work` takes.
+fn while_publishing<T>(
+    source: &Source,
+    settings: &Settings,
+    cancel: &Cancel,
+    work: impl FnOnce(&dyn Fn(Wish) -> Result<()>) -> Result<T>,
+) -> Result<T> {
+    terminal::remark("the publisher is not running, so this command publishes until the repair is done");
+    let (stats, handle) = (Stats::new(&settings.name), Handle::default());
+    thread::scope(|scope| {
+        let publishing = scope.spawn(|| {
+            pipeline::run(source, settings, Options::default(), &stats, &handle).inspect_err(|_| cancel.cancel())
+        });
+        let outcome = work(&insistently(|wish| cancel.check().and_then(|()| handle.wish(wish))));
+        handle.stop();
+        publishing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(outcome)
+    })
+}
+
+/// A publisher that starts again from its checkpoint drops the wish in hand. These wishes can be repeated.
+fn insistently(ask: impl Fn(Wish) -> Result<Vec<TableName>>) -> impl Fn(Wish) -> Result<()> {
+    move |wish| ask(wish.clone()).or_else(|_| ask(wish)).map(drop)
+}
+
+/// A table that cannot be checked counts only if it was asked for, or if there is no other.
+fn overall(reports: &[TableReport], named: bool) -> Verdict {
+    let counted = |report: &TableReport| match report.result {
+        Verdict::Unchecked if named => Verdict::Incomplete,
+        other => other,
+    };
+    reports.iter().map(counted).max().unwrap_or(Verdict::Unchecked)
+}
+
+fn describe(report: &TableReport) -> String {
+    let TableReport { table, result, rows, changed_meanwhile, missing, extra, different, expired, notes } = report;
+    let kinds = [("missing", missing), ("extra", extra), ("different", different), ("expired", expired)];
+    let kinds = kinds.into_iter().filter(|(_, keys)| keys.count > 0);
+    let verdict = match result {
+        Verdict::Unchecked => "cannot be checked",
+        Verdict::Equal => "equal",
+        Verdict::Repaired => "repaired",
+        Verdict::Incomplete if expired.count == 0 => "not checked",
+        Verdict::Incomplete => "checked in part",
+        Verdict::Different => "DIFFERENT",
+    };
+    let mut head = format!("{table}: {verdict}");
+    if report.needs_repair() || *result == Verdict::Equal {
+        head += &format!(", {} {}", count(*rows), if *rows == 1 { "row" } else { "rows" });
+    }
+    head.extend(kinds.clone().map(|(kind, keys)| format!(", {} {kind}", count(keys.count))));
+    if *changed_meanwhile > 0 {
+        head += &format!(" ({} changed during the check)", count(*changed_meanwhile));
+    }
+    let listed = kinds.flat_map(|(kind, Keys { count: all, keys })| {
+        let more = Some(all - keys.len() as u64).filter(|&more| more > 0 && !keys.is_empty());
+        let keys = keys.iter().map(|key| json!(key).to_string());
+        keys.chain(more.map(|more| format!("and {} more", count(more)))).map(move |text| format!("{kind:9} {text}"))
+    });
+    listed.chain(notes.iter().cloned()).fold(printable(&head), |text, line| format!("{text}\n  {}", printable(&line)))
+}

@@ -1,0 +1,40 @@
+//! A row's values as digests, which is all that a comparison needs of them.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use serde_json::Value as Json;
+
+/// The digest of a field's name, and that of its value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Field {
+    pub name: u64,
+    pub value: u64,
+}
+
+/// No digest has these values.
+pub const ABSENT: u64 = 0;
+pub const NULL: u64 = 1;
+
+impl Field {
+    /// `exact` is the source's text, where the message has that beside the value.
+    pub fn new(name: &str, value: &Json, exact: Option<&Json>) -> Self {
+        if value.is_null() && exact.is_none() {
+            return Self { value: NULL, ..Self::absent(name) };
+        }
+        let mut hasher = DefaultHasher::new();
+        // By way of `Hash`, which takes 0.0 and -0.0 for the same, as SQL does.
+        (value, exact).hash(&mut hasher);
+        Self { value: hasher.finish().max(NULL + 1), ..Self::absent(name) }
+    }
+
+    pub fn absent(name: &str) -> Self {
+        let mut hasher = DefaultHasher::new();
+        name.hash(&mut hasher);
+        Self { name: hasher.finish(), value: ABSENT }
+    }
+}
+
+/// A row from before a column was added has NULL there. `hint` is where the field most likely is.
+pub fn value_of(row: &[Field], name: u64, hint: usize) -> u64 {
+    row.get(hint).into_iter().chain(row).find(|field| field.name == name).map_or(NULL, |field| field.value)
+}

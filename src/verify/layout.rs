@@ -1,0 +1,116 @@
+//! All that `verify` knows of layouts: what a decoded message says of a row. Pure.
+//!
+//! A table's rows are formatted as snapshot rows and read by these same functions, so values need no interpretation.
+
+use serde_json::Value as Json;
+
+use super::fields::Field;
+use crate::config::{BeforeImage, Key, Layout, TableSettings};
+use crate::formatter::field_name;
+use crate::model::Table;
+
+/// A decoded message. A key or a value that is not there is null, and one that cannot be read is a string.
+pub struct Shown<'a> {
+    pub key: Json,
+    pub value: Json,
+    pub headers: Vec<(&'a [u8], &'a [u8])>,
+}
+
+/// The values of the key's columns, in the table's column order.
+pub type KeyValues = Vec<Json>;
+
+pub enum Event {
+    Set { key: KeyValues, is_update: bool, fields: Vec<Field> },
+    Deleted(KeyValues),
+    Truncated,
+}
+
+/// How the messages of one table are read.
+pub struct Reading {
+    layout: Layout,
+    /// The table, as `table_of` gives it.
+    pub label: String,
+    /// The key's fields in a row, if the message's key is not the row's.
+    key_fields: Option<Vec<String>>,
+}
+
+impl Shown<'_> {
+    fn header(&self, name: &str) -> Option<&[u8]> {
+        self.headers.iter().rfind(|header| header.0 == name.as_bytes()).map(|header| header.1)
+    }
+
+    fn key_values(&self) -> Option<KeyValues> {
+        let columns = self.key.as_object()?.iter().filter(|(name, _)| !matches!(&name[..], "cdc.table" | "cdc_table"));
+        Some(columns.map(|(_, value)| value.clone()).collect())
+    }
+}
+
+/// Whose message this is, in a topic of several tables.
+pub fn table_of<'s>(message: &'s Shown) -> Option<&'s str> {
+    [&message.key["cdc.table"], &message.key["cdc_table"], &message.value["table"]].into_iter().find_map(Json::as_str)
+}
+
+impl Reading {
+    /// `table` is as it is published. The error says why its messages cannot be replayed.
+    pub fn new(table: &Table, own: &TableSettings) -> Result<Self, String> {
+        if !matches!(own.layout, Layout::Envelope | Layout::Row) {
+            return Err(format!("the `{}` layout cannot be replayed", own.layout));
+        }
+        let keyed = own.key == Key::Row;
+        if !keyed && own.before_image == BeforeImage::None {
+            return Err("its deletes have neither a key nor a before image".into());
+        }
+        let key_fields = table.key.iter().map(|&place| field_name(&table.columns[place].name));
+        Ok(Self {
+            layout: own.layout,
+            label: table.name.to_string(),
+            key_fields: (!keyed).then(|| key_fields.collect()),
+        })
+    }
+
+    /// A value that makes no sense sets its key's row to one without fields.
+    pub fn events(&self, message: &Shown) -> Vec<Event> {
+        match self.layout {
+            _ if message.value.is_null() => Vec::from_iter(message.key_values().map(Event::Deleted)),
+            Layout::Row => row(message),
+            _ => self.envelope(message),
+        }
+    }
+
+    fn envelope(&self, message: &Shown) -> Vec<Event> {
+        let value = &message.value;
+        let exact = value["exact"].as_object().filter(|exact| !exact.is_empty());
+        let exact = |side: &str, name: &str| exact?.get(&format!("{side}.{name}"));
+        let key = |side: &str| match &self.key_fields {
+            None => message.key_values(),
+            Some(names) => names.iter().map(|name| exact(side, name).or(value[side].get(name)).cloned()).collect(),
+        };
+        let op = value["op"].as_str().unwrap_or_default();
+        match op {
+            "commit" => Vec::new(),
+            "truncate" => vec![Event::Truncated],
+            "delete" => Vec::from_iter(key("before").map(Event::Deleted)),
+            _ => {
+                let absent = value["absent"].as_array().into_iter().flatten();
+                let absent: Vec<_> = absent.filter_map(|path| path.as_str()?.strip_prefix("after.")).collect();
+                let field = |(name, value): (&String, &Json)| match absent.contains(&&name[..]) {
+                    true => Field::absent(name),
+                    false => Field::new(name, value, exact("after", name)),
+                };
+                let fields = value["after"].as_object().into_iter().flatten().map(field).collect();
+                let Some(new) = key("after") else { return Vec::new() };
+                let moved = self.key_fields.as_ref().and_then(|_| key("before")).filter(|old| *old != new);
+                let is_update = op == "update" && moved.is_none();
+                moved.map(Event::Deleted).into_iter().chain([Event::Set { key: new, is_update, fields }]).collect()
+            }
+        }
+    }
+}
+
+fn row(message: &Shown) -> Vec<Event> {
+    let exact: Json =
+        message.header("cdc.exact").and_then(|text| serde_json::from_slice(text).ok()).unwrap_or_default();
+    let values = message.value.as_object().into_iter().flatten();
+    let fields = values.map(|(name, value)| Field::new(name, value, exact.get(name))).collect();
+    Vec::from_iter(message.key_values().map(|key| Event::Set { key, is_update: false, fields }))
+}

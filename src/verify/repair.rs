@@ -1,0 +1,122 @@
+//! Has the publisher send the rows and deletes that put topics right, as many at a time as a checkpoint holds.
+//!
+//! Invariant: the publisher reads each row itself, at its own place in the stream, so a repair never undoes a later
+//! change. It is asked for no delete that would stop it.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::Verifier;
+use super::layout::KeyValues;
+use super::sort::Sorter;
+use super::source_key::source_key;
+use super::subject::Subject;
+use crate::error::{Error, Kind, Result};
+use crate::model::{RowKey, TableName};
+use crate::pipeline::Wish;
+use crate::reader::snapshot::Want;
+
+/// Half of what a table's state holds, which leaves room for the rows that the stream has read again.
+const MOST_KEYS: usize = 2048;
+const MOST_BYTES: usize = 128 << 10;
+const KEYS_A_QUERY: usize = 256;
+
+pub type Ask<'a> = &'a dyn Fn(Wish) -> Result<()>;
+
+/// The keys to repair, of any number of tables.
+pub struct Needs(Sorter);
+
+#[derive(Serialize, Deserialize)]
+struct Need {
+    table: TableName,
+    /// None if the table has no such row.
+    stored: Option<RowKey>,
+    published: KeyValues,
+}
+
+impl Needs {
+    pub fn new(memory: usize) -> Self {
+        Self(Sorter::new(memory))
+    }
+
+    pub fn note(&mut self, table: &TableName, stored: Option<RowKey>, published: KeyValues) -> Result<()> {
+        self.0.push(|out| out.extend(super::json(&Need { table: table.clone(), stored, published })))
+    }
+}
+
+impl Verifier<'_> {
+    /// The tables in `whole` are copied, so only their deletes are asked for one by one.
+    pub(super) fn repair(&mut self, needs: Needs, whole: &[TableName], ask: Ask) -> Result<()> {
+        let parse = |bytes: Vec<u8>| (serde_json::from_slice::<Need>(&bytes).expect("written above"), bytes.len());
+        let (mut batch, mut bytes) = (Vec::<Need>::new(), 0);
+        for need in needs.0.sorted()? {
+            let (need, size) = parse(need?);
+            if need.stored.is_some() && whole.contains(&need.table) {
+                continue;
+            }
+            if batch.len() == MOST_KEYS
+                || bytes > MOST_BYTES
+                || batch.last().is_some_and(|last| last.table != need.table)
+            {
+                self.send(std::mem::take(&mut batch), ask)?;
+                bytes = 0;
+            }
+            bytes += size.saturating_sub(super::json(&need.table).len());
+            batch.push(need);
+        }
+        self.send(batch, ask)?;
+        for table in whole {
+            ask(Wish::MendWhole { table: table.clone() })?;
+        }
+        whole.first().map_or(Ok(()), |table| self.await_wishes(table))
+    }
+
+    fn send(&mut self, batch: Vec<Need>, ask: Ask) -> Result<()> {
+        let Some(table) = batch.first().map(|need| need.table.clone()) else { return Ok(()) };
+        let Ok(mut subject) = self.subject(&table)? else { return Ok(()) };
+        let rows: Vec<_> = batch.iter().filter_map(|need| need.stored.clone()).collect();
+        let extra = batch.iter().filter(|need| need.stored.is_none());
+        let gone: Vec<_> = extra.filter_map(|need| deletable(&mut subject, &need.published)).collect();
+        let mut valid = Vec::new();
+        for keys in gone.chunks(KEYS_A_QUERY) {
+            self.keep_valid(&table, keys, &mut valid)?;
+        }
+        let mut pending: BTreeSet<_> = rows.iter().chain(&valid).cloned().collect();
+        ask(Wish::Mend { table: table.clone(), rows, gone: valid })?;
+        self.await_wishes(&table)?;
+        let sent = self.publisher.until("to send the repairs", |saved| {
+            let state = saved.tables.get(&table).filter(|state| state.is_published());
+            pending.retain(|key| state.is_some_and(|state| state.again.contains(key)));
+            pending.is_empty()
+        })?;
+        if sent.reached { Ok(()) } else { Err(ended()) }
+    }
+
+    /// Leaves out the keys that the database refuses as values of their types.
+    fn keep_valid(&mut self, table: &TableName, keys: &[RowKey], valid: &mut Vec<RowKey>) -> Result<()> {
+        match self.source.chunk(table, &Want::Keys(keys)) {
+            Ok(_) => valid.extend_from_slice(keys),
+            Err(error) if error.kind != Kind::Stop => return Err(error),
+            Err(_) if keys.len() == 1 => {}
+            Err(_) => keys.chunks(keys.len().div_ceil(2)).try_for_each(|half| self.keep_valid(table, half, valid))?,
+        }
+        Ok(())
+    }
+
+    /// What can be read of the checkpoint lags a little. One that has passed a later place in the log has the wishes.
+    fn await_wishes(&mut self, table: &TableName) -> Result<()> {
+        self.source.ask(|tables| tables.push_log())?;
+        let now = self.source.chunk(table, &Want::Keys(&[]))?.ready_at;
+        self.source.ask(|tables| tables.push_log())?;
+        if self.publisher.reach(now)?.reached { Ok(()) } else { Err(ended()) }
+    }
+}
+
+fn deletable(subject: &mut Subject, published: &KeyValues) -> Option<RowKey> {
+    source_key(&subject.table, published).filter(|key| subject.can_delete(key, published))
+}
+
+fn ended() -> Error {
+    Error::stop("the publisher ended during the repair", "start it, and run `cdcPublisher verify --repair` again")
+}
