@@ -132,7 +132,7 @@ def test_a_killed_copy_resumes_and_publishes_each_row_once(db, make_publisher, s
     fill(db, "t", 600)
     for timeout in ("statement_timeout", "idle_in_transaction_session_timeout"):
         db.sql(f"alter database {db.name} set {timeout} = '2s'")
-    limits = {"snapshot.chunk_rows": 25, "snapshot.max_rows_per_second": 100}
+    limits = {"snapshot.chunk_rows": 5, "snapshot.max_rows_per_second": 20}
     publisher = make_publisher({**FULL, **limits, "checkpoint.store": store})
     for point in ("after-commit:4", "chunk-published:3", "before-commit:3", "after-commit:3"):
         publisher.env["CDC_CRASH_AT"] = point
@@ -140,7 +140,7 @@ def test_a_killed_copy_resumes_and_publishes_each_row_once(db, make_publisher, s
     assert 0 < len(publisher.messages(settle=False)) < 600
     db.sql("delete from t where id = 1")
     publisher.env.clear()
-    publisher.configure({"snapshot.max_rows_per_second": None}).catch_up()
+    publisher.configure({"snapshot": None}).catch_up()
     messages = assert_equal(publisher, "t")
     assert [m.key["id"] for m in messages if m.value["op"] == "snapshot"] == list(range(1, 601))
     assert Counter(operations(messages)) == {"snapshot": 600, "delete": 1}
@@ -148,7 +148,7 @@ def test_a_killed_copy_resumes_and_publishes_each_row_once(db, make_publisher, s
 
 def test_a_killed_consistent_copy_starts_again_after_a_truncate(db, make_publisher):
     fill(db, "t", 300)
-    publisher = make_publisher({**FULL, "snapshot.method": "consistent", "snapshot.max_rows_per_second": 40})
+    publisher = make_publisher({**FULL, "snapshot.method": "consistent", "snapshot.max_rows_per_second": 8})
     publisher.start(wait=False).wait_for_messages(1)
     publisher.kill()
     db.sql("delete from t where id = 1")

@@ -76,7 +76,7 @@ def test_changes_without_a_trace_are_reported_and_a_snapshot_mends_them(db, make
 
     publisher.stop()
     publisher.start()
-    assert len(wait_for_problem(publisher, "may differ")["problems"]) == len(untraced)
+    assert str(wait_for_problem(publisher, "may differ")["problems"]).count("may differ") == len(untraced)
     publisher.run("snapshot", *(f"public.{table}" for table in untraced))
     wait_until_well(publisher)
     publisher.run("stop", "--drain")

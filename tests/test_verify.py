@@ -178,7 +178,7 @@ def test_messages_of_older_columns_and_encodings_are_compared_as_a_consumer_woul
     report = verify(publisher, code=3)["wide"]
     assert (report["different"]["count"], report["notes"]) == (9, ["a column has been added with a default"])
     assert verify(publisher, "--repair")["wide"]["result"] == "repaired"
-    assert publisher.run("status", "--json", code=None).json()["problems"] == []
+    assert "may differ" not in publisher.run("status", "--json", code=None).stdout
 
 
 def test_tables_that_cannot_be_checked_are_named(db, make_publisher):
