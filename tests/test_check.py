@@ -7,6 +7,7 @@ import tomllib
 
 import pytest
 
+from testbed import readme, tools
 from testbed.ports import free_port
 from testbed.process import wait_until
 
@@ -23,6 +24,10 @@ def assert_one_each(found, *words):
 
 def publications(db):
     return [name for (name,) in db.sql("select pubname from pg_publication order by 1")]
+
+
+def test_the_readmes_commands_publish_a_table(db, kafka):
+    readme.follow(tools.binary(), db, kafka)
 
 
 def test_what_init_writes_passes_check_and_publishes(db, kafka, publisher):
@@ -91,7 +96,9 @@ def test_check_finds_unfit_topics(db, kafka, make_publisher):
     publisher = make_publisher({"connector.create_topics": False, "formatter.encoding": "json"})
     kafka.create_topic(publisher.topic("scans"), config={"cleanup.policy": "compact"})
     kafka.create_topic(f"_cdc.{db.name}.checkpoint", partitions=2)
-    assert_one_each(findings(publisher, "error", code=None), "public.parcels does not exist", "would lose data", "2 partitions")
+    assert_one_each(
+        findings(publisher, "error", code=None), "public.parcels does not exist", "would lose data", "2 partitions"
+    )
 
 
 def test_check_finds_a_broker_that_cannot_run_transactions(db, make_publisher, private_kafka):
@@ -154,7 +161,7 @@ def changes_of(output):
 def test_tail_needs_only_a_url_and_leaves_the_application_and_the_database_as_they_were(db, publisher):
     db.sql("create table parcels (id int primary key, state text); create table audit (n int)")
     publisher.config.unlink()
-    tail = following(publisher, "--url", db.url, "--limit", "3")
+    tail = following(publisher, "--url", db.url, "--max", "3")
     db.sql("insert into audit values (1); update audit set n = 2; insert into parcels values (7, 'packed')")
     db.sql("begin; delete from parcels; rollback")
     db.sql("update parcels set state = 'sent'")

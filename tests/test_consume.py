@@ -63,7 +63,10 @@ def test_every_encoding_is_shown_as_json_would_be(db, make_publisher, common):
         shown.append([(line["key"], line["value"]) for line in publisher.run("consume").json_lines()])
     published = [(message.key, message.value) for message in publishers[0].messages()]
     assert len(published) == 4
-    assert shown == [published] * 4
+    for variant, messages in zip(variants, shown, strict=True):
+        for (key, value), (wanted_key, wanted) in zip(messages, published, strict=True):
+            assert key == wanted_key, variant
+            assert value == wanted, variant
 
 
 def test_a_line_has_the_records_place_and_anything_can_be_shown(publisher, write):

@@ -93,6 +93,7 @@ def test_a_failed_start_up_is_reported_to_the_daemons_caller(db, publisher):
     log = (publisher.folder / f"logs/{publisher.name}.log").read_text()
     assert "password authentication failed" in log
     assert "not-the-password" not in log
+    assert re.search("is not running: it failed at .*password.*; fix: ", publisher.run("status", code=2).stdout)
 
     assert "reader.tabels" in publisher.run("start", "--ensure", "--set", "reader.tabels=[]", code=2).stderr
     with closing(socket.create_server(("127.0.0.1", publisher.http_port))):
@@ -101,6 +102,8 @@ def test_a_failed_start_up_is_reported_to_the_daemons_caller(db, publisher):
     nobody = f"127.0.0.1:{free_port()}"
     assert nobody in publisher.run("start", "--daemon", "--set", f"connector.brokers=['{nobody}']", code=1).stderr
     assert daemons(publisher) == []
+    publisher.catch_up()
+    assert "no process holds the lock" in publisher.run("status", code=2).stdout
 
 
 def test_the_sample_crontab_works_in_crons_environment_and_a_deep_folder(db, publisher):

@@ -82,6 +82,17 @@ def test_a_snapshots_progress_is_in_the_log_and_in_stats(db, make_publisher):
     assert "\x1b" not in publisher.log
 
 
+def test_a_copy_without_a_slot_still_hears_from_the_database(db, make_publisher):
+    publisher = slow_snapshot(db, make_publisher).configure({"reader.mode": "snapshot"}).start(wait=False)
+    publisher.wait_for_log("copying the tables")
+
+    def silence():
+        return publisher.run("stats", "--json").json()["source_silent_seconds"]
+
+    readings = [silence()]
+    publisher.wait_until(lambda: readings.append(silence()) or readings[-1] < readings[-2], "an answer")
+
+
 def test_a_snapshots_progress_is_a_bar_on_a_terminal(db, make_publisher, cleanup):
     publisher = slow_snapshot(db, make_publisher)
     ours, theirs = pty.openpty()

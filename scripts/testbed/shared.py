@@ -50,6 +50,12 @@ def attach(file: Path) -> tuple[Postgres, Kafka]:
     return Postgres(**description["postgres"]), Kafka(**description["kafka"])
 
 
+def running_or_new() -> tuple[Postgres, Kafka]:
+    """The servers of `scripts/servers up` if the environment names them, and else two for this program alone."""
+    file = os.environ.get(VARIABLE)
+    return attach(Path(file)) if file else start_both(PostgresServer(), KafkaCluster())
+
+
 def _keeper(file: Path) -> psutil.Process | None:
     with suppress(FileNotFoundError, psutil.Error):
         pid, command = json.loads(file.read_text())["keeper"]

@@ -215,6 +215,13 @@ def cargo() -> str:
     return found
 
 
+def run_cargo(*arguments: str | Path, **variables: str) -> None:
+    """Runs cargo in the checkout, and shows its output. CARGO can name another program for it."""
+    command = [os.environ.get("CARGO") or cargo(), *arguments]
+    if subprocess.run(command, cwd=CHECKOUT, env={**os.environ, **variables}).returncode != 0:
+        raise BedError(f"cargo {arguments[0]} failed")
+
+
 def binary(profile: str = "debug") -> Path:
     """Where the publisher is: TESTBED_BINARY, else this checkout's build."""
     target = CHECKOUT / os.environ.get("CARGO_TARGET_DIR", "target")

@@ -25,7 +25,8 @@ pub fn check(settings: &Settings, database: &Database, cancel: &Cancel, findings
         Some(known) if known.phase == Phase::Streaming => {
             findings.ok(format!("at {}, and the log goes on from there", known.cursor.lsn));
         }
-        Some(_) => findings.ok("none that a start must go on from"),
+        Some(known) if known.phase == Phase::Copying => findings.ok("a copy needs no place in the log"),
+        Some(_) => findings.ok("none yet; a first start makes it"),
         None => {}
     }
     let mut planner = Planner::new(settings, Some(&topics));

@@ -15,7 +15,7 @@ use super::progress::Progress;
 use super::{report, signals};
 use crate::cancel::{Cancel, TICK};
 use crate::config::{Listen, LogFormat, Mode, Settings, Source, Verdict};
-use crate::control::{self, Lock, Request};
+use crate::control::{self, LastFailure, Lock, Request};
 use crate::error::{Error, Kind, Result};
 use crate::pipeline::{self, Handle, Options};
 use crate::stats::health::{Condition, Report};
@@ -40,6 +40,8 @@ impl Running<'_> {
     pub fn publish(&self, progress: Progress, caller: Option<&Caller>) -> Result<()> {
         let settings = self.settings;
         let (stats, handle, ending) = (Stats::new(&settings.name), Handle::default(), Arc::new(Ending::new()));
+        let failure = LastFailure::of(&settings.state_dir());
+        failure.clear();
         let stopper = handle.clone();
         signals::on_signal(move || {
             tracing::info!("stopping on a signal; a second one ends the process at once, which loses nothing");
@@ -68,6 +70,9 @@ impl Running<'_> {
         });
 
         notify(&[NotifyState::Stopping]);
+        if let Err(error) = &published {
+            failure.keep(error);
+        }
         let view = stats.view();
         let farewell = self.farewell(&view);
         self.log_exit(view, published.is_ok(), farewell.as_deref());

@@ -7,10 +7,10 @@ use serde::Serialize;
 
 use super::terminal;
 use crate::config::{Instance, Source, Status};
-use crate::control::{self, Request, StopMark};
+use crate::control::{self, LastFailure, Request, StopMark};
 use crate::error::{Error, Kind, Result};
 use crate::stats::health::{Health, Problem};
-use crate::stats::{Level, View, units};
+use crate::stats::{Failure, Level, View, units};
 
 pub const UNKNOWN: u8 = 3;
 /// Monitoring systems usually allow a plug-in 10 s.
@@ -91,9 +91,16 @@ fn judge(instance: &Instance, args: &Args) -> Verdict {
             }
         }
         Ok(None) => {
-            let why = match StopMark::of(&instance.state_dir).set_at() {
-                Some(at) => format!("`stop` ended it at {at:.0}"),
-                None => format!("no process holds the lock in {}", instance.state_dir.display()),
+            let dir = &instance.state_dir;
+            let why = match (LastFailure::of(dir).read(), StopMark::of(dir).set_at()) {
+                (Some(Failure { at, cause, fix }), _) => {
+                    format!(
+                        "it failed at {at:.0}: {cause}{}",
+                        fix.map(|fix| format!("; fix: {fix}")).unwrap_or_default()
+                    )
+                }
+                (None, Some(at)) => format!("`stop` ended it at {at:.0}"),
+                (None, None) => format!("no process holds the lock in {}", dir.display()),
             };
             Verdict::new(Level::Critical as u8, "not running", why)
         }

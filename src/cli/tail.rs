@@ -19,8 +19,8 @@ pub struct Args {
     url: Option<String>,
 
     /// Exit after so many changes
-    #[arg(short = 'n', long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
-    limit: Option<u64>,
+    #[arg(short = 'n', long, value_name = "COUNT", value_parser = clap::value_parser!(u64).range(1..))]
+    max: Option<u64>,
 }
 
 pub fn run(source: &Source, args: Args) -> Result<ExitCode> {
@@ -35,7 +35,7 @@ pub fn run(source: &Source, args: Args) -> Result<ExitCode> {
     }
     // It has publications to drop, also when its terminal is closed.
     let cancel = signals::cancel_on_signal_or_hangup()?;
-    let mut left = args.limit;
+    let mut left = args.max;
     let ended = pipeline::tail(&settings, &cancel, |message| {
         terminal::print(String::from_utf8_lossy(message))?;
         left = left.map(|left| left - 1);

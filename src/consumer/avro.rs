@@ -81,6 +81,9 @@ fn scalar(value: Value) -> Option<Json> {
     const TIME: &str = "%H:%M:%S%.6f";
     const LOCAL: &str = "%Y-%m-%dT%H:%M:%S%.6f";
     const UTC: &str = "%Y-%m-%dT%H:%M:%S%.6fZ";
+    const TIME_MILLIS: &str = "%H:%M:%S%.3f";
+    const LOCAL_MILLIS: &str = "%Y-%m-%dT%H:%M:%S%.3f";
+    const UTC_MILLIS: &str = "%Y-%m-%dT%H:%M:%S%.3fZ";
     const EPOCH: DateTime = date(1970, 1, 1).at(0, 0, 0, 0);
     let clock = |form: &str, since| Some(Json::from(EPOCH.checked_add(since).ok()?.strftime(form).to_string()));
     Some(match value {
@@ -95,11 +98,11 @@ fn scalar(value: Value) -> Option<Json> {
         Value::Bytes(bytes) | Value::Fixed(_, bytes) => BASE64_STANDARD.encode(bytes).into(),
         Value::Uuid(uuid) => uuid.to_string().into(),
         Value::Date(days) => clock(DAY, SignedDuration::from_hours(i64::from(days) * 24))?,
-        Value::TimeMillis(millis) => clock(TIME, SignedDuration::from_millis(millis.into()))?,
+        Value::TimeMillis(millis) => clock(TIME_MILLIS, SignedDuration::from_millis(millis.into()))?,
         Value::TimeMicros(micros) => clock(TIME, SignedDuration::from_micros(micros))?,
-        Value::LocalTimestampMillis(millis) => clock(LOCAL, SignedDuration::from_millis(millis))?,
+        Value::LocalTimestampMillis(millis) => clock(LOCAL_MILLIS, SignedDuration::from_millis(millis))?,
         Value::LocalTimestampMicros(micros) => clock(LOCAL, SignedDuration::from_micros(micros))?,
-        Value::TimestampMillis(millis) => clock(UTC, SignedDuration::from_millis(millis))?,
+        Value::TimestampMillis(millis) => clock(UTC_MILLIS, SignedDuration::from_millis(millis))?,
         Value::TimestampMicros(micros) => clock(UTC, SignedDuration::from_micros(micros))?,
         // Types that no layout writes.
         other => Json::try_from(other).ok()?,

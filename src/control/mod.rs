@@ -1,10 +1,12 @@
-//! How commands find and reach the publisher that runs in a state folder: a lock, a socket, and a mark left by `stop`.
+//! How commands find and reach the publisher that runs in a state folder: a lock, a socket, and marks of how it ended.
 
+mod failure;
 mod lock;
 mod socket;
 
 use serde::{Deserialize, Serialize};
 
+pub use failure::LastFailure;
 pub use lock::{Lock, StopMark};
 pub use socket::{Server, ask};
 

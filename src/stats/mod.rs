@@ -170,6 +170,11 @@ impl Stats {
         inner.source_answered = Instant::now();
     }
 
+    /// For a publisher that has no slot to report on.
+    pub fn source_answered(&self) {
+        self.lock().source_answered = Instant::now();
+    }
+
     pub fn kafka_answered(&self) {
         self.lock().kafka_answered = Instant::now();
     }

@@ -82,8 +82,9 @@ impl Shared {
     /// replication clients, so losing it is what makes the stream let go in time.
     fn ping(&self, slot: &str, stats: &Stats) {
         while let Ok(found) = self.use_connection(|connection| Slot::find(connection, slot)) {
-            if let Some(slot) = found {
-                stats.source(slot.view());
+            match found {
+                Some(slot) => stats.source(slot.view()),
+                None => stats.source_answered(),
             }
             let _ = self.ended.sleep(PING);
         }

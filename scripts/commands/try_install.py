@@ -1,0 +1,49 @@
+"""Installs the publisher outside the checkout, from the packaged crate and from the git repository's last commit, and
+with each follows the README's five-minute start against a PostgreSQL and a Kafka that it starts."""
+
+import argparse
+import os
+import tarfile
+from pathlib import Path
+
+from testbed import readme, shared, tools
+from testbed.process import run_script, scratch
+
+TARGET = tools.CHECKOUT / os.environ.get("CARGO_TARGET_DIR", "target")
+
+
+def cargo(*arguments: str | Path) -> None:
+    """With the checkout's target folder, so that the dependencies are not built again."""
+    tools.run_cargo(*arguments, CARGO_TARGET_DIR=str(TARGET))
+
+
+def from_crate() -> list[str | Path]:
+    cargo("package", "--locked", "--no-verify", "--allow-dirty")
+    folder = scratch("crate")
+    with tarfile.open(max((TARGET / "package").glob("*.crate"), key=os.path.getmtime)) as crate:
+        crate.extractall(folder, filter="data")
+    return ["--path", next(folder.iterdir())]
+
+
+def from_git() -> list[str | Path]:
+    commit = tools.run("git", "-C", tools.CHECKOUT, "rev-parse", "HEAD").strip()
+    return ["--git", tools.CHECKOUT.as_uri(), "--rev", commit, "cdc-publisher"]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="scripts/try-install", description=__doc__)
+    parser.add_argument("--release", action="store_true", help="optimise, as users do; otherwise a debug build")
+    options = parser.parse_args()
+
+    postgres, kafka = shared.running_or_new()
+    for name, source in {"the crate": from_crate, "git": from_git}.items():
+        root = scratch("installed")
+        cargo("install", "--locked", "--root", root, *([] if options.release else ["--debug"]), *source())
+        with postgres.create_database() as database:
+            readme.follow(root / "bin/cdcPublisher", database, kafka)
+        print(f"ok: installed from {name}, it publishes a table", flush=True)
+    return 0
+
+
+if __name__ == "__main__":
+    run_script(main)
