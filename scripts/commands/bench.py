@@ -29,11 +29,11 @@ TABLE = """
 
 LOAD = """
     do $$ begin
-        for first in 1..{rows} by {size} loop
+        for base in 1..{rows} by {size} loop
             insert into events
             select n, n % 10007, (n % 100003) / 100.0, clock_timestamp(), 'kind-' || n % 7,
                 md5(n::text), n % 2 = 0, n / 7.0
-            from generate_series(first, least(first + {size} - 1, {rows})) n;
+            from generate_series(base, least(base + {size} - 1, {rows})) n;
             commit;
         end loop;
     end $$

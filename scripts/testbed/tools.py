@@ -92,6 +92,20 @@ def program(name: str, debian: str = "", fedora: str = "", brew: str = "") -> st
     return shutil.which(name) or name
 
 
+def from_conda(package: str) -> Path:
+    """The folder of the programs of a package of conda-forge, as `name` or `name=version`."""
+    name = package.replace("=", "-")
+
+    def install(folder: Path) -> None:
+        conda = shutil.which("micromamba") or shutil.which("mamba") or shutil.which("conda")
+        if not conda:
+            fix = "install it, or put micromamba on PATH to have it taken from conda-forge"
+            raise BedError(f"{name} is not installed\n  fix: {fix}")
+        run(conda, "create", "-qy", "-p", folder, "--override-channels", "-c", "conda-forge", package)
+
+    return cached(name, install) / "bin"
+
+
 def python() -> Path:
     requirements = CHECKOUT / "scripts/requirements.txt"
     digest = hashlib.sha256(requirements.read_bytes() + (sys.base_prefix + sys.version).encode()).hexdigest()
@@ -134,16 +148,7 @@ def postgres(version: int | None = None) -> Path:
         require(_installed_postgres, "postgresql", "postgresql-server postgresql-contrib", "postgresql")
         return max(_installed_postgres().items())[1]
 
-    def install(folder: Path) -> None:
-        conda = shutil.which("micromamba") or shutil.which("mamba") or shutil.which("conda")
-        if not conda:
-            raise BedError(
-                f"PostgreSQL {version} is not installed\n"
-                f"  fix: install it (postgresql-{version}), or put micromamba on PATH to have it taken from conda-forge"
-            )
-        run(conda, "create", "-qy", "-p", folder, "--override-channels", "-c", "conda-forge", f"postgresql={version}")
-
-    return _installed_postgres().get(version) or cached(f"postgresql-{version}", install) / "bin"
+    return _installed_postgres().get(version) or from_conda(f"postgresql={version}")
 
 
 @functools.cache
