@@ -220,6 +220,11 @@ def cargo() -> str:
     return found
 
 
+def rust_host() -> str:
+    """This machine's target triple."""
+    return run(cargo(), "-vV").split("host: ")[1].split()[0]
+
+
 def run_cargo(*arguments: str | Path, **variables: str) -> None:
     """Runs cargo in the checkout, and shows its output. CARGO can name another program for it."""
     command = [os.environ.get("CARGO") or cargo(), *arguments]
