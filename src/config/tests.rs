@@ -165,7 +165,7 @@ fn flags_win_over_variables_and_those_over_the_file() {
             "reader.tables=['a.b', 'c.d']",
             "formatter.mask_key=[1] $${a} ${b}",
             "outbox.prefix=[1]",
-            "registry.username=12 # 3",
+            "connector.transactional_id=12 # 3",
             r#"table[0].rename."a.B"=c"#,
             "table.1.match=a.b",
             "table.1.skip=delete",
@@ -177,7 +177,7 @@ fn flags_win_over_variables_and_those_over_the_file() {
     assert_eq!(settings.reader.tables.len(), 2);
     assert_eq!(settings.formatter.mask_key.as_ref().unwrap().expose(), "[1] $${a} ${b}");
     assert_eq!(settings.outbox.prefix.as_deref(), Some("[1]"));
-    assert_eq!(settings.registry.username.as_deref(), Some("12 # 3"));
+    assert_eq!(settings.connector.transactional_id, "12 # 3");
     let table = settings.table(&TableName::new("a", "b"));
     assert_eq!((&*table.topic, table.key, table.skip), ("new", Key::Text("k".into()), vec![Operation::Delete]));
     assert_eq!(table.rename, [("Id".into(), "ID".into()), ("a.B".into(), "c".into())].into());
