@@ -68,6 +68,13 @@ class Kafka:
         self.admin.create_topics([NewTopic(topic, partitions, config=dict(config or {}))])[topic].result(DEADLINE)
         wait_until(lambda: self.topics(topic).get(topic) == partitions, f"the topic {topic}")
 
+    def create_topics(self, topics: Iterable[str]) -> None:
+        """Makes many at once, each with one partition."""
+        answers = self.admin.create_topics([NewTopic(topic, 1) for topic in topics])
+        for answer in answers.values():
+            answer.result(DEADLINE)
+        wait_until(lambda: self.topics().keys() >= answers.keys(), "the new topics")
+
     def add_partitions(self, topic: str, total: int) -> None:
         self.admin.create_partitions([NewPartitions(topic, total)])[topic].result(DEADLINE)
         wait_until(lambda: self.topics(topic).get(topic) == total, f"the new partitions of {topic}")
