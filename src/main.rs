@@ -3,6 +3,8 @@
 //! A module imports only from the groups below its own: see `docs/architecture.md`.
 
 mod cli;
+#[cfg(any(test, feature = "micro"))]
+mod micro;
 
 mod check;
 mod control;
@@ -32,6 +34,10 @@ mod error;
 mod model;
 
 fn main() -> std::process::ExitCode {
+    #[cfg(feature = "micro")]
+    if std::env::args().len() == 1 {
+        return micro::main();
+    }
     cli::main()
 }
 

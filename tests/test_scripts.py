@@ -30,8 +30,8 @@ def test_the_demo_loses_nothing_and_can_be_kept_running(tmp_path):
     assert not any(is_listening(int(port)) for port in re.findall(r"127\.0\.0\.1:(\d+)", shown))
 
 
-def test_the_benchmark_reports_each_reader_for_each_size_of_transaction(tmp_path):
-    with script(tmp_path, "bench", "--rows=2500", "--runs=2", "--warm-up=0.1") as bench:
+def test_the_benchmark_reports_the_work_that_is_asked_for(tmp_path):
+    with script(tmp_path, "bench", "single", "snapshot", "--scale=0.002", "--runs=1", "--no-debezium") as bench:
         report = bench.finish(timeout=300)
-    readers = re.findall(r"(?m)^\| `?(\w+).*? \| [\d,]+ \| [\d,]+ to [\d,]+ \|", report)
-    assert readers == ["cdcPublisher", "pg_recvlogical", "Decoding"] * 2
+    measured = re.findall(r"(?m)^\| ([^|]+) \| ([\d,]+) \| [\d,]+k \(.* \| \d+% \|$", report)
+    assert measured == [("Backlog, one row a transaction", "800"), ("Snapshot", "2,000")]

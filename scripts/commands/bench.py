@@ -1,4 +1,4 @@
-"""Measures the publisher beside Debezium, pg_recvlogical and the limit that the server sets. See docs/performance.md."""
+"""Measures the publisher beside Debezium, pg_recvlogical and the server's own limit. See docs/performance.md."""
 
 import argparse
 import os
