@@ -7,8 +7,10 @@ use crate::config::{Delivery, Settings};
 
 /// Commits with no pause between them would cost the broker most of a core.
 const PAUSE: Duration = Duration::from_millis(10);
-/// The length of a Kafka transaction while there is a backlog.
+/// The length of a Kafka transaction while there is a backlog. Each commit stalls the stream and writes a marker to
+/// every partition, so within these bounds a transaction may take a quarter of the time that its changes are late.
 const BUSY: Duration = Duration::from_millis(250);
+const BUSIEST: Duration = Duration::from_secs(2);
 /// How often progress without messages is checkpointed, so that the database can drop its log.
 const QUIET: Duration = Duration::from_secs(2);
 const LONGEST_PART: Duration = Duration::from_secs(5);
@@ -24,6 +26,7 @@ pub struct Pace {
     /// When the source transaction that the last batch ended in began to come.
     inside: Option<Instant>,
     end: End,
+    lag: Duration,
     messages: u64,
     moved: bool,
 }
@@ -38,6 +41,7 @@ impl Pace {
             opened: None,
             inside: None,
             end: End::Idle,
+            lag: Duration::ZERO,
             messages: 0,
             moved: false,
         }
@@ -52,6 +56,11 @@ impl Pace {
         self.end = end;
     }
 
+    /// How long ago the first change of this Kafka transaction was committed.
+    pub fn late_by(&mut self, lag: Duration) {
+        self.lag = lag;
+    }
+
     /// None while there is nothing to commit.
     pub fn due(&self) -> Option<Instant> {
         let Some(opened) = self.opened else { return self.moved.then(|| self.committed + QUIET) };
@@ -60,12 +69,13 @@ impl Pace {
             (Some((_, time)), ..) => self.committed + time,
             (None, Some(inside), _) => inside.max(opened) + self.longest_part,
             (None, None, End::Idle) => self.committed + PAUSE,
-            (None, None, _) => opened + BUSY.min(self.longest_part),
+            (None, None, _) => opened + (self.lag / 4).clamp(BUSY, BUSIEST).min(self.longest_part),
         })
     }
 
     pub fn committed(&mut self, now: Instant) {
         (self.committed, self.opened, self.messages, self.moved) = (now, None, 0, false);
+        self.lag = Duration::ZERO;
     }
 }
 
@@ -89,6 +99,16 @@ mod tests {
         assert_eq!(pace.due(), Some(start + PAUSE + LONGEST_PART));
         pace.took(9, true, true, End::Idle, start + QUIET);
         assert_eq!(pace.due(), Some(start + PAUSE));
+    }
+
+    #[test]
+    fn the_later_the_changes_the_longer_a_transaction() {
+        let (mut pace, start) = pace("");
+        pace.took(9, true, true, End::Between, start);
+        for (lag, length) in [(0, BUSY), (4, Duration::from_secs(1)), (3600, BUSIEST)] {
+            pace.late_by(Duration::from_secs(lag));
+            assert_eq!(pace.due(), Some(start + length));
+        }
     }
 
     #[test]

@@ -12,7 +12,7 @@ use std::collections::HashMap;
 use std::ffi::{CString, c_void};
 use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use rdkafka::config::RDKafkaLogLevel;
@@ -22,7 +22,7 @@ use rdkafka::{ClientContext, Message as _, bindings as c};
 
 use super::repeats::{self, Repeats};
 use super::{Lessons, Limits};
-use crate::cancel::{TICK, locked};
+use crate::cancel::TICK;
 use crate::config::{Delivery, Settings};
 use crate::error::{Error, Kind, Result};
 use crate::kafka::{Cluster, Complaints, Detached};
@@ -85,9 +85,6 @@ struct Reports {
     witness: AtomicI64,
     failure: OnceLock<(KafkaError, String)>,
     repeats: Repeats,
-    /// The thread that waits, and the value of `settled` that it waits for.
-    waiter: Mutex<Option<std::thread::Thread>>,
-    awaited: AtomicUsize,
 }
 
 impl ClientContext for Reports {
@@ -110,11 +107,7 @@ impl ProducerContext for Reports {
             Ok(_) => {}
             Err((error, message)) => drop(self.failure.get_or_init(|| (error.clone(), message.topic().into()))),
         }
-        let weight = opaque & !WITNESS;
-        let before = self.settled.fetch_add(weight, SeqCst);
-        if (before + 1..=before + weight).contains(&self.awaited.load(Relaxed)) {
-            locked(&self.waiter).iter().for_each(std::thread::Thread::unpark);
-        }
+        self.settled.fetch_add(opaque & !WITNESS, SeqCst);
     }
 }
 
@@ -125,7 +118,8 @@ impl Producer {
         let mut defaults: Vec<(&str, String)> = [
             ("enable.idempotence", "true"),
             ("compression.type", "lz4"),
-            ("linger.ms", if transactional { "20" } else { "2" }),
+            // Nothing is visible before the commit, which flushes, so a batch may as well fill up.
+            ("linger.ms", if transactional { "500" } else { "2" }),
             ("batch.size", "524288"),
             ("batch.num.messages", "100000"),
             // The topic's limit decides, and the queue is bounded here.
@@ -228,11 +222,7 @@ impl Producer {
         let ((key, key_length), (value, value_length)) = (raw(record.key), raw(record.value));
         let weight = key_length + value_length + OVERHEAD;
         if self.in_flight() + weight > self.queue_limit {
-            self.await_settled(self.queued.saturating_sub(if weight < self.queue_limit / 4 {
-                self.queue_limit / 2
-            } else {
-                0
-            }))?;
+            self.flush_down_to(if weight < self.queue_limit / 4 { self.queue_limit / 2 } else { 0 }, TICK / 20)?;
         }
         let opaque = weight | if record.witness { WITNESS } else { 0 };
         use c::rd_kafka_vtype_t::*;
@@ -287,26 +277,18 @@ impl Producer {
         self.queued.saturating_sub(self.reports().settled.load(Relaxed))
     }
 
-    fn await_settled(&self, weight: usize) -> Result<()> {
-        let reports = self.reports();
-        *locked(&reports.waiter) = Some(std::thread::current());
-        reports.awaited.store(weight, SeqCst);
-        self.await_brokers(|| {
-            if reports.settled.load(SeqCst) < weight {
-                std::thread::park_timeout(TICK / 10);
-            }
-            reports.settled.load(SeqCst) >= weight
-        })
-    }
-
     /// Sends what lingers, and waits until the brokers have taken every message.
     pub fn flush(&self) -> Result<()> {
+        self.flush_down_to(0, TICK)
+    }
+
+    /// The client only tells when all is sent, so the weight in flight is looked at after each `slice`.
+    fn flush_down_to(&self, weight: usize, slice: Duration) -> Result<()> {
         self.await_brokers(|| {
             // SAFETY: the client is alive, and its own thread serves the reports that this waits for.
-            let code = unsafe { c::rd_kafka_flush(self.client.client().native_ptr(), TICK.as_millis() as i32) };
-            Code::from(code) == Code::NoError
-        })?;
-        self.await_settled(self.queued)
+            unsafe { c::rd_kafka_flush(self.client.client().native_ptr(), slice.as_millis() as i32) };
+            self.in_flight() <= weight
+        })
     }
 
     fn await_brokers(&self, mut done: impl FnMut() -> bool) -> Result<()> {

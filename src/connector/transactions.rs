@@ -4,9 +4,10 @@
 //! back, so that it can carry the checkpoint when it turns out to be the transaction's last.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
+use jiff::Timestamp;
 
 use super::Batch;
 use super::pace::Pace;
@@ -111,6 +112,8 @@ impl Connector {
         }
         if oldest.is_some() && !std::mem::replace(&mut self.waiting, true) {
             self.stats.waiting_since(oldest);
+            let late = oldest.and_then(|oldest| Timestamp::now().as_microsecond().checked_sub(oldest)?.try_into().ok());
+            self.pace.late_by(Duration::from_micros(late.unwrap_or(0)));
         }
         let urgent = !(messages.list.is_empty() && tables.is_empty() && waiters.is_empty());
         self.pace.took(messages.list.len(), urgent, cursor != self.checkpoint.cursor, end, Instant::now());
