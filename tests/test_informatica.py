@@ -17,7 +17,9 @@ import psutil
 import pytest
 import tomli_w
 
+from testbed.messages import Decoder
 from testbed.process import DEADLINE, Process, clean_environment
+from testbed.schema_registry import SchemaRegistry
 
 ROOT = Path(__file__).parent.parent
 SCRIPTS = ROOT / "scripts/informatica"
@@ -344,3 +346,21 @@ def damage(kafka, topic):
     producer = confluent_kafka.Producer(kafka.client_settings())
     producer.produce(topic, key=kafka.read(topic)[-1].raw_key, value=b"damaged")
     assert producer.flush(DEADLINE) == 0
+
+
+def test_a_named_registry_frames_the_messages_of_one_topic_for_all_tables(instance, db, kafka, cleanup):
+    registry = cleanup.enter_context(SchemaRegistry())
+    topic = f"all_{db.name}"
+    db.sql(f"create table {instance.orders} (id int primary key); create table {instance.lines} (n text primary key)")
+    instance.add("producer.properties", f"schema.registry.url={registry.url}", "acks=1", "value.serializer=a.B")
+    instance.set(f"Connector.kafkaTopic={topic}", "Formatter.avroEncodingType=none")
+    instance.set("Connector.kafkaProducerGuaranteeDelivery=false", "Connector.checkpointMessageFrequency=1")
+    instance.publisher.catch_up()
+    db.sql(f"insert into {instance.orders} values (1); insert into {instance.lines} values ('a')")
+    instance.publisher.catch_up()
+    values = [Decoder(lambda: registry.url).decode(message).value for message in kafka.read(topic)]
+    assert [(value["INFA_OP_TYPE"], value.get("id"), value.get("n")) for value in values] == [
+        ("INSERT_EVENT", "1", None),
+        ("INSERT_EVENT", None, "a"),
+        ("COMMIT_EVENT", None, None),
+    ]

@@ -98,7 +98,9 @@ pub fn target(import: &mut Import, mut file: Node, retries: &mut Retries) {
         }
     }
     import.add(file.into_entries());
-    if let Some(entry) = import.take("type") {
+    if let Some(entry) = import.take("type")
+        && import.word(&entry, &[("KAFKA", ())]).is_some()
+    {
         import.honoured(&entry, "the target is Kafka");
     }
     security(import);

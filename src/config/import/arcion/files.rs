@@ -94,7 +94,7 @@ impl File {
         let role = match root.get("type").map(|kind| kind.entry.value.trim().to_uppercase()).as_deref() {
             Some("POSTGRESQL" | "MYSQL" | "MARIADB") => Role::Source,
             Some("KAFKA") => Role::Target,
-            None if has(&["brokers"]) => Role::Target,
+            _ if has(&["brokers"]) => Role::Target,
             None if has(&["allow", "block"]) => Role::Filter,
             None if has(&["snapshot", "realtime", "replication-format"]) => Role::Applier,
             _ => Role::Other,

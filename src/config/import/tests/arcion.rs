@@ -108,6 +108,7 @@ fn what_could_publish_the_wrong_data_is_refused() {
         (APPLIER, "realtime:\n  shard-function: RANGE", "one of MOD, NONE"),
         (SOURCE, "type: ORACLE", "no other database"),
         (SOURCE, "type: POSTGRESQL\npassword: secretsmanager://a", "${command:"),
+        (TARGET, "type: KAFKA.\nbrokers: {a: {host: h, port: 1}}", "kafka.yaml:1: type is refused"),
         (TARGET, "type: KAFKA\nbrokers:\n  a:\n    host: h", "needs a host and a port"),
     ] {
         with(file, text).assert_refused(&[cause]);
