@@ -82,6 +82,16 @@ def test_the_sample_copies_and_streams(home, publisher, db, kafka):
     assert latest[b"public.customers"] == {"tableName": name, "columns": columns, "key": ["id"]}
     assert latest[b"public.orders"]["columns"][-1] == {"name": "extra", "type": "numeric"}
     assert value in [line["value"] for line in publisher.run("consume").json_lines()]
+    assert [table["rows"] for table in publisher.run("verify", "--json").json()["tables"]] == [2, 2]
+    db.sql("update orders set paid = null where id = 1; delete from customers where id = 100")
+    publisher.run("checkpoint", "reset", "--from", "now", "--yes")
+    tables = publisher.run("verify", "--json", code=3).json()["tables"]
+    assert [(table["extra"]["keys"], table["different"]["keys"]) for table in tables] == [
+        ([{"id": "100"}], []),
+        ([], [{"id": "1"}]),
+    ]
+    publisher.start()
+    assert {table["result"] for table in publisher.run("verify", "--json", "--repair").json()["tables"]} == {"repaired"}
 
 
 def test_whole_images_filtered_updates_and_a_table_that_fails(home, publisher, db, kafka):

@@ -49,6 +49,14 @@ class Instance:
     def set(self, *lines):
         self.add("cdcPublisherPowerExchange.cfg", *lines)
 
+    def table_for_each_layout(self):
+        """Names three tables, and gives them the three layouts, so that one start serves them all."""
+        tables = {layout: f"{layout}_{self.db.name}" for layout in ("flat", "nested", "generic")}
+        blocks = [{"match": f"public.{table}", "layout": layout} for layout, table in tables.items()]
+        with (self.folder / "config/cdcPublisher.toml").open("a") as own:
+            own.writelines(f"[[table]]\n{tomli_w.dumps(block)}" for block in blocks)
+        return tables
+
     def script(self, name, *arguments, code=0):
         command, env = ["sh", SCRIPTS / name, *arguments], {**clean_environment(), **self.env}
         result = subprocess.run(command, env=env, cwd="/", capture_output=True, text=True, timeout=DEADLINE)
@@ -196,11 +204,7 @@ def test_restart_moves_forwards_and_refuses_a_point_that_is_gone(instance, db):
 
 
 def test_each_layout_in_each_encoding_is_read_by_a_stock_library(instance, db, kafka):
-    """Three tables take the three layouts, so that one start serves them all."""
-    tables = {layout: f"{layout}_{db.name}" for layout in ("flat", "nested", "generic")}
-    blocks = [{"match": f"public.{table}", "layout": layout} for layout, table in tables.items()]
-    with (instance.folder / "config/cdcPublisher.toml").open("a") as own:
-        own.writelines(f"[[table]]\n{tomli_w.dumps(block)}" for block in blocks)
+    tables = instance.table_for_each_layout()
     columns = "id int primary key, ok bool, price numeric(6,2), cash money, raw bytea, day date, at timestamp, zoned timestamptz"
     for table in tables.values():
         db.sql(f"create table {table} ({columns}); alter table {table} replica identity full")
@@ -364,3 +368,33 @@ def test_a_named_registry_frames_the_messages_of_one_topic_for_all_tables(instan
         ("INSERT_EVENT", None, "a"),
         ("COMMIT_EVENT", None, None),
     ]
+
+
+@pytest.mark.parametrize("wrapper", ["", "avroWrapperSchemaFormatV1"])
+def test_verify_finds_and_repairs_lost_changes_in_each_layout(wrapper, instance, db):
+    """The messages have no keys, and share one topic."""
+    tables = instance.table_for_each_layout().values()
+    instance.set(f"Connector.kafkaTopic=all_{db.name}", "Connector.kafkaMessageKey=")
+    instance.set(f"Formatter.avroWrapperSchemaFormat={wrapper}", "Formatter.avroUseLogicalDecimal=true")
+    for table in tables:
+        db.sql(f"""create table {table} (id int, at timestamp default '2024-02-03 04:05:06.5', "a b" numeric(4,1), body text,
+            primary key (id, at)); alter table {table} alter body set storage external""")
+    instance.publisher.catch_up()
+    for table in tables:
+        db.sql(f"""insert into {table} (id, "a b") select generate_series(1, 5), 1; delete from {table} where id = 5;
+            update {table} set id = 6 where id = 4; update {table} set body = repeat('x', 3000) where id = 1;
+            update {table} set "a b" = 'NaN' where id = 1""")
+    instance.publisher.catch_up()
+
+    def verify(*arguments, code=0):
+        return instance.publisher.run("verify", "--json", *arguments, code=code).json()["tables"]
+
+    assert [(table["result"], table["rows"]) for table in verify()] == [("equal", 4)] * 3
+    for table in tables:
+        db.sql(f"""update {table} set "a b" = null where id = 1; update {table} set id = 7 where id = 2""")
+    instance.publisher.run("checkpoint", "reset", "--from", "now", "--yes")
+    kinds = ("different", "extra", "missing")
+    found = [[[key["id"] for key in table[kind]["keys"]] for kind in kinds] for table in verify(code=3)]
+    assert found == [[["1"], ["2"], ["7"]]] * 3
+    instance.start()
+    assert [table["result"] for table in verify("--repair")] == ["repaired"] * 3

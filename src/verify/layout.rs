@@ -5,6 +5,7 @@
 use serde_json::Value as Json;
 
 use super::fields::Field;
+use super::vendor::{self, Vendor};
 use crate::config::{BeforeImage, Key, Layout, TableSettings};
 use crate::formatter::field_name;
 use crate::model::Table;
@@ -32,11 +33,17 @@ pub struct Reading {
     pub label: String,
     /// The key's fields in a row, if the message's key is not the row's.
     key_fields: Option<Vec<String>>,
+    vendor: Option<Vendor>,
 }
 
 impl Shown<'_> {
     fn header(&self, name: &str) -> Option<&[u8]> {
         self.headers.iter().rfind(|header| header.0 == name.as_bytes()).map(|header| header.1)
+    }
+
+    /// The source's text of the values that their types cannot hold, in a layout that has them in a header.
+    pub fn exact(&self) -> Json {
+        self.header("cdc.exact").and_then(|text| serde_json::from_slice(text).ok()).unwrap_or_default()
     }
 
     fn key_values(&self) -> Option<KeyValues> {
@@ -47,12 +54,22 @@ impl Shown<'_> {
 
 /// Whose message this is, in a topic of several tables.
 pub fn table_of<'s>(message: &'s Shown) -> Option<&'s str> {
-    [&message.key["cdc.table"], &message.key["cdc_table"], &message.value["table"]].into_iter().find_map(Json::as_str)
+    let places = [&message.key["cdc.table"], &message.key["cdc_table"], &message.value["table"]];
+    vendor::table_of(&message.value).or_else(|| places.into_iter().find_map(Json::as_str))
 }
 
 impl Reading {
     /// `table` is as it is published. The error says why its messages cannot be replayed.
     pub fn new(table: &Table, own: &TableSettings) -> Result<Self, String> {
+        let (name, layout) = (&table.name, own.layout);
+        if layout == Layout::Arcion && own.key != Key::Row && !own.topic.contains("{table}") {
+            return Err("its copied rows have no key that tells them from those of other tables".into());
+        }
+        if layout.is_informatica() || layout == Layout::Arcion {
+            let label =
+                if layout == Layout::Arcion { name.to_string() } else { format!("{}_{}", name.schema, name.table) };
+            return Ok(Self { layout, label, key_fields: None, vendor: Some(Vendor::new(table, layout)) });
+        }
         if !matches!(own.layout, Layout::Envelope | Layout::Row) {
             return Err(format!("the `{}` layout cannot be replayed", own.layout));
         }
@@ -65,11 +82,15 @@ impl Reading {
             layout: own.layout,
             label: table.name.to_string(),
             key_fields: (!keyed).then(|| key_fields.collect()),
+            vendor: None,
         })
     }
 
     /// A value that makes no sense sets its key's row to one without fields.
     pub fn events(&self, message: &Shown) -> Vec<Event> {
+        if let Some(vendor) = &self.vendor {
+            return vendor.events(message);
+        }
         match self.layout {
             _ if message.value.is_null() => Vec::from_iter(message.key_values().map(Event::Deleted)),
             Layout::Row => row(message),
@@ -108,8 +129,7 @@ impl Reading {
 }
 
 fn row(message: &Shown) -> Vec<Event> {
-    let exact: Json =
-        message.header("cdc.exact").and_then(|text| serde_json::from_slice(text).ok()).unwrap_or_default();
+    let exact = message.exact();
     let values = message.value.as_object().into_iter().flatten();
     let fields = values.map(|(name, value)| Field::new(name, value, exact.get(name))).collect();
     Vec::from_iter(message.key_values().map(|key| Event::Set { key, is_update: false, fields }))

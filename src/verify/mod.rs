@@ -15,6 +15,7 @@ mod sort;
 mod source_key;
 mod subject;
 mod topics;
+mod vendor;
 
 pub use report::{Keys, TableReport, Verdict};
 
