@@ -244,3 +244,11 @@ def test_at_least_once_repeats_only_what_came_after_the_last_checkpoint(db, kafk
     assert [message.key["id"] for message in messages] == [*range(1, 13), 11, 12]
     assert [message.position for message in messages[10:12]] == [message.position for message in messages[12:]]
     assert [message.offset for message in messages] == list(range(14)), "transaction markers would take offsets"
+
+
+def test_a_command_after_a_crash_waits_until_kafka_has_aborted_the_open_transaction(db, publisher):
+    publisher.catch_up()
+    db.sql("insert into parcels values (1)")
+    crash_at(publisher, "before-commit", 2)
+    publisher.run("snapshot", "public.parcels")
+    assert "retrying" not in publisher.log

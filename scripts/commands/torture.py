@@ -56,7 +56,7 @@ def _summarise(outcomes: dict[str, Outcome]) -> None:
     recoveries = defaultdict(list)
     for outcome in outcomes.values():
         for name, seconds in outcome.recoveries:
-            recoveries[name].append(seconds or 0)
+            recoveries[name].append(seconds)
     print(f"\n{'fault':<32} times  longest wait for the next message")
     for name, times in sorted(recoveries.items()):
         print(f"{name:<32} {len(times):5}  {max(times):4.1f} s")

@@ -57,6 +57,8 @@ class Rig:
         self.spare.env.update(env)
         self._watcher = stack.enter_context(closing(kafka.consumer({"fetch.wait.max.ms": 200})))
         self._watching = False
+        self.waits: list[float] = []
+        """The seconds that each `await_publishing` took."""
 
     @property
     def cluster(self) -> KafkaCluster:
@@ -90,6 +92,7 @@ class Rig:
             return False
 
         self.publisher.wait_until(published, "the publisher to publish again", PATIENCE)
+        self.waits.append(time.time() - began / 1000)
 
     def _watch(self) -> bool:
         if not self._watching and len(topics := self.kafka.topics(self.publisher.name)) >= len(KEYED) + 1:

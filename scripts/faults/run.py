@@ -21,8 +21,8 @@ OVERLAP = 0.15
 @dataclass
 class Outcome:
     verdict: check.Verdict
-    recoveries: list[tuple[str, float | None]]
-    """Each fault, with the seconds from its end to the next committed message, if that was waited for."""
+    recoveries: list[tuple[str, float]]
+    """Each fault, with the longest wait for a committed message that it caused, or 0 if none was waited for."""
 
 
 def deal(plan: Plan, count: int, seed: int, only: Collection[str] = ()) -> list[str]:
@@ -51,19 +51,18 @@ def torture(
     with ExitStack() as stack:
         rig = Rig(stack, source, kafka, plan, seed, env or {})
         stack.callback(lambda: log and log.write_text(f"{rig.publisher.log}\nThe other instance:\n{rig.spare.log}"))
-        recoveries: list[tuple[str, float | None]] = []
+        recoveries: list[tuple[str, float]] = []
         with Workload(source, seed):
             rig.start()
             rig.await_publishing()
             began_by = source.commits()
             for number, name in enumerate(faults, 1):
                 report(f"{time.strftime('%H:%M:%S', time.gmtime())} {number:4} {name}")
+                rig.waits.clear()
                 KINDS[name].inject(rig)
-                ended, seconds = time.monotonic(), None
                 if rig.chance.random() > OVERLAP or number == len(faults):
                     rig.await_publishing()
-                    seconds = time.monotonic() - ended
-                recoveries.append((name, seconds))
+                recoveries.append((name, max(rig.waits, default=0)))
                 rig.pause(0.3, 0.05)
         rig.publisher.stop()
         rig.publisher.catch_up("--set", "snapshot.max_rows_per_second=1000000", timeout=PATIENCE)

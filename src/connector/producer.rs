@@ -187,9 +187,17 @@ impl Producer {
         loop {
             let Err(error) = call(&self.client) else { return Ok(()) };
             self.cluster.cancel().check()?;
+            // One that has not ended names the broker's last answer, such as that the dead transaction is being aborted.
+            let goes_on = [
+                Code::OperationTimedOut,
+                Code::ConcurrentTransactions,
+                Code::CoordinatorLoadInProgress,
+                Code::CoordinatorNotAvailable,
+                Code::NotCoordinator,
+            ];
             let timed_out = match &error {
-                KafkaError::Transaction(error) => error.is_retriable() && error.code() == Code::OperationTimedOut,
-                KafkaError::Flush(code) => *code == Code::OperationTimedOut,
+                KafkaError::Transaction(error) => error.is_retriable() && goes_on.contains(&error.code()),
+                KafkaError::Flush(code) => goes_on.contains(code),
                 _ => false,
             };
             if !timed_out || start.elapsed() > STALL || self.reports().complaints.refused() {

@@ -160,6 +160,9 @@ impl Stopped {
             checkpoint.source = chosen.source.clone();
             checkpoint.cursor.lsn = chosen.cursor.lsn;
             checkpoint.cursor.last = chosen.cursor.last.map(|last| Position { epoch, ..last });
+            if let Some(known) = known.as_ref().filter(|known| known.cursor.last == chosen.cursor.last) {
+                checkpoint.cursor.lsn = checkpoint.cursor.lsn.max(known.cursor.lsn);
+            }
         }
         if origin == Origin::Now {
             checkpoint.phase = Phase::MakingSlot;
@@ -170,7 +173,9 @@ impl Stopped {
             session.require_continuity(&checkpoint)?;
             checkpoint.source = source;
         }
-        let published = known.or(chosen).map(|checkpoint| checkpoint.cursor.lsn);
+        // A mirror of the topics can lack what the checkpoint knows to be published.
+        let may_lag = origin == Origin::Headers && chosen.as_ref().is_some_and(|chosen| chosen.cursor.last < latest);
+        let published = if may_lag { chosen } else { known.or(chosen) }.map(|checkpoint| checkpoint.cursor.lsn);
         let to = (origin != Origin::Now).then_some(checkpoint.cursor.lsn);
         agree(&consequence(published, to))?;
 
