@@ -89,7 +89,10 @@ def modes(trial):
     trial.connect(sslmode="disable").is_refused("pg_hba.conf rejects", "no encryption")
     trial.connect(password=f"{SECRET}-wrong").is_refused("password authentication failed", "correct the password")
     trial.connect(sslmode="require", ssl_max_protocol_version="TLSv1.2").is_refused("a version of TLS")
+    if trial.db.server.version >= 17:
+        trial.connect(sslmode="require", sslnegotiation="direct").publishes()
     trial.only("without_tls")
+    trial.connect(ssl_max_protocol_version="TLSv1.2").publishes()
     for mode in ["disable", "prefer"]:
         trial.connect(sslmode=mode).publishes()
     trial.connect(sslmode="require").is_refused("pg_hba.conf rejects", "SSL encryption")

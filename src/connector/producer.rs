@@ -122,10 +122,8 @@ impl Producer {
             ("linger.ms", if transactional { "500" } else { "2" }),
             ("batch.size", "524288"),
             ("batch.num.messages", "100000"),
-            // The topic's limit decides, and the queue is bounded here.
+            // The topic's limit decides.
             ("message.max.bytes", "1000000000"),
-            ("queue.buffering.max.kbytes", "2147483647"),
-            ("queue.buffering.max.messages", "10000000"),
         ]
         .map(|(name, value)| (name, value.into()))
         .into();
@@ -141,6 +139,12 @@ impl Producer {
         };
         let largest_batch = number(&config, "batch.size", 0).min(lessons.largest_batch()).max(1);
         config.set("batch.size", largest_batch.to_string());
+        // The client fails a message when its queue is full, so the queue is bounded here, where a sender can wait.
+        let mut queue_limit = settings.memory_limit / 4;
+        for (name, weight) in [("queue.buffering.max.kbytes", 1024), ("queue.buffering.max.messages", OVERHEAD)] {
+            queue_limit = queue_limit.min(number(&config, name, usize::MAX).saturating_mul(weight).max(1 << 16));
+            config.set(name, i32::MAX.to_string());
+        }
         let client = cluster.producer(&config, Reports::default())?;
         let this = Self {
             handles: Vec::new(),
@@ -153,7 +157,7 @@ impl Producer {
             largest_batch,
             began: Cell::new(Instant::now()),
             lessons: lessons.clone(),
-            queue_limit: settings.memory_limit / 4,
+            queue_limit,
             queued: 0,
         };
         if transactional {

@@ -114,9 +114,13 @@ impl Connection {
             };
             let as_asked = matches!(started, Ok(Started::No)) != asks_for_tls;
             let entered = started.and_then(|started| this.log_in(address, parameters, started));
-            entered.map(|()| this).map_err(|error| match tls::cure_for(&error.cause) {
-                Some(fix) => (Error::stop(error.cause, fix), as_asked),
-                None => (error, as_asked),
+            entered.map(|()| this).map_err(|error| {
+                let fix =
+                    "set sslcert and sslkey in reader.url to a certificate that the server's ssl_ca_file vouches for";
+                (
+                    if tls::is_about_our_certificate(&error.cause) { Error::stop(error.cause, fix) } else { error },
+                    as_asked,
+                )
             })
         };
         let (first, as_asked) = match attempt(mode >= Mode::Prefer) {

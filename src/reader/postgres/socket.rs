@@ -5,7 +5,7 @@ use std::net::{Shutdown, ToSocketAddrs};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use openssl::ssl::{ErrorCode, Ssl, SslStream};
+use openssl::ssl::{self, ErrorCode, Ssl, SslStream};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use socket2::{Domain, SockAddr, TcpKeepalive, Type};
 
@@ -79,13 +79,13 @@ impl Socket {
     }
 
     /// Shakes hands, and returns the session with how that ended. To be called before the socket is cloned.
-    pub fn encrypt(&mut self, session: Ssl, patience: Duration) -> io::Result<(Encrypted, io::Result<()>)> {
+    pub fn encrypt(&mut self, session: Ssl, patience: Duration) -> io::Result<(Encrypted, Result<(), ssl::Error>)> {
         let mut stream = SslStream::new(session, Bare(self.socket.clone()))?;
         let shaken = loop {
             let ready = match stream.connect() {
                 Err(error) if error.code() == ErrorCode::WANT_READ => PollFlags::IN,
                 Err(error) if error.code() == ErrorCode::WANT_WRITE => PollFlags::OUT,
-                outcome => break outcome.map_err(io::Error::other),
+                outcome => break outcome,
             };
             if !self.wait(ready, patience)? {
                 return Err(ErrorKind::TimedOut.into());

@@ -157,7 +157,13 @@ impl Tls {
         if shaken.is_err() && stream.ssl().verify_mode() != SslVerifyMode::NONE && verdict != X509VerifyResult::OK {
             return Ok(Err(untrusted(verdict.error_string())));
         }
-        shaken?;
+        // What is no complaint of OpenSSL's about the other side is a lost connection.
+        let reason = shaken.as_ref().err().and_then(|error| error.ssl_error()?.errors().first()?.reason());
+        if let Some(reason) = reason.filter(|reason| !reason.contains("unexpected eof")) {
+            let fix = "give the server and reader.url a version of TLS and a cipher in common";
+            return Ok(Err(Error::stop(format!("TLS with PostgreSQL at {name} failed: {reason}"), fix)));
+        }
+        shaken.map_err(io::Error::other)?;
         let Some(certificate) = stream.ssl().peer_certificate() else { return Ok(Err(untrusted("there is none"))) };
         if self.mode == Mode::VerifyFull && name.parse().is_ok_and(|ip| !is_for_address(&certificate, ip)) {
             return Ok(Err(untrusted("IP address mismatch")));
@@ -266,19 +272,9 @@ fn end_point_hash(certificate: &X509Ref) -> Option<Vec<u8>> {
     certificate.digest(digest).ok().map(|hash| hash.to_vec())
 }
 
-/// The cure, if this is the server's way to end a handshake that no new try would get past.
-pub fn cure_for(lost: &str) -> Option<&'static str> {
-    let says = |words: &[&str]| words.iter().any(|word| lost.contains(word));
-    if says(&["alert unknown ca", "alert bad certificate", "alert certificate", "alert unsupported certificate"]) {
-        Some("set sslcert and sslkey in reader.url to a client certificate that the server's ssl_ca_file vouches for")
-    } else if says(&[
-        "alert protocol version",
-        "alert handshake failure",
-        "no protocols available",
-        "unsupported protocol",
-    ]) {
-        Some("give the server and reader.url a version of TLS and a cipher in common")
-    } else {
-        None
-    }
+/// Whether this is why a connection was lost: with TLS 1.3 the server judges our certificate after the handshake.
+pub fn is_about_our_certificate(lost: &str) -> bool {
+    ["alert unknown ca", "alert bad certificate", "alert certificate", "alert unsupported certificate"]
+        .iter()
+        .any(|alert| lost.contains(alert))
 }
