@@ -238,10 +238,11 @@ def binary(profile: str = "debug") -> Path:
     return Path(os.environ.get("TESTBED_BINARY") or target / profile / "cdcPublisher").absolute()
 
 
-def build(profile: str = "debug") -> Path:
+def build(profile: str = "debug", features: str = "") -> Path:
     """Builds the publisher, unless TESTBED_BINARY names one."""
     if not os.environ.get("TESTBED_BINARY"):
         command = [cargo(), "build", "--locked", *(["--release"] if profile == "release" else [])]
+        command += ["--features", features] if features else []
         if subprocess.run(command, cwd=CHECKOUT).returncode != 0:
             raise BedError("the build failed")
     return binary(profile)
