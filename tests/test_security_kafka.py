@@ -4,6 +4,14 @@ from contextlib import closing
 
 import pytest
 import requests
+from confluent_kafka.admin import (
+    AclBinding,
+    AclBindingFilter,
+    AclOperation,
+    AclPermissionType,
+    ResourcePatternType,
+    ResourceType,
+)
 
 from secured import SECRET, Trial, last_error
 from testbed.certificates import Certificate
@@ -16,9 +24,9 @@ UNTRUSTED = "is not trusted, or is for another host"
 
 
 class KafkaTrial(Trial):
-    def __init__(self, publisher, authority, oidc):
+    def __init__(self, publisher, authority, oidc, cleanup):
         super().__init__(publisher)
-        self.kafka, self.authority, self.oidc = publisher.kafka, authority, oidc
+        self.kafka, self.authority, self.oidc, self.cleanup = publisher.kafka, authority, oidc, cleanup
         self.client = Certificate.make("cdc", Certificate.make("department", authority))
 
     def through(self, listener, properties, **connector):
@@ -58,9 +66,11 @@ def test_a_secured_broker(cleanup, make_publisher, make_db, subtests):
         tokens_from_a_command_or_file,
         tokens_are_renewed,
         a_rotated_password_is_read_again,
+        the_printed_rights_are_enough_and_all_needed,
+        the_printed_rights_can_cover_later_tables,
     ]:
         with subtests.test(check.__name__):
-            trial = KafkaTrial(make_publisher(db=make_db(), kafka=kafka), authority, oidc)
+            trial = KafkaTrial(make_publisher(db=make_db(), kafka=kafka), authority, oidc, cleanup)
             check(trial)
             assert not any(token in trial.publisher.log for token in oidc.issued)
 
@@ -234,8 +244,90 @@ def a_rotated_password_is_read_again(trial):
     trial.keeps_secrets()
 
 
+def acl(user, resource, name, operation, pattern="literal"):
+    operation = AclOperation[operation.replace("Configs", "_configs").upper()]
+    resource, pattern = ResourceType[resource.replace("-", "_").upper()], ResourcePatternType[pattern.upper()]
+    return resource, name, pattern, f"User:{user}", "*", operation, AclPermissionType.ALLOW
+
+
+def change_rights(kafka, grant=(), revoke=()):
+    answers = kafka.admin.create_acls([AclBinding(*right) for right in grant]) if grant else {}
+    answers |= kafka.admin.delete_acls([AclBindingFilter(*right) for right in revoke]) if revoke else {}
+    for answer in answers.values():
+        answer.result(60)
+    kafka.settle()
+
+
+def the_printed_rights_are_enough_and_all_needed(trial):
+    kafka, publisher, db = trial.kafka, trial.publisher, trial.publisher.database
+    role, user, topic, id = f"{db.name}_cdc", f"{db.name}'s $user", publisher.topic("t"), f"cdc.{db.name}"
+    db.admin(f"create role {role} login password '{SECRET}'")
+    trial.cleanup.callback(db.admin, f"drop owned by {role}; drop role {role}")
+    kafka.set_password(user, PASSWORD)
+    publisher.configure({"reader.url": db.url.replace(f"{db.name}:{db.password}", f"{role}:{SECRET}")})
+    publisher.configure({"reader.mode": "full", "formatter.encoding": "avro", "registry.topic": f"_schemas.{db.name}"})
+    trial.through("sasl", login("SCRAM-SHA-512", PASSWORD, user), create_topics=False, partitions=2, compact=True)
+    copied = trial.insert()
+
+    for_the_database, for_kafka = publisher.run("check", "--sql").stdout, publisher.run("check", "--kafka").stdout
+    db.admin(for_the_database)
+    trial.is_refused(f"lacks Write on the transactional id {id}", "check --kafka")
+    kafka.run_script(for_kafka, {"BROKERS": kafka.brokers[0]})
+    assert (kafka.topics(topic)[topic], kafka.topic_config(topic)["cleanup.policy"]) == (2, "compact")
+    publisher.run("check")
+    publisher.catch_up()
+    assert [message.key for message in publisher.new_messages()] == [copied]
+    trial.publishes()
+    assert len(publisher.run("consume").json_lines()) == 2
+    assert db.admin("select count(*) from pg_class where relowner = %s::regrole", role) == [(0,)]
+
+    trial.insert()
+    for operation in ["Write", "Read", "DescribeConfigs"]:
+        lacking = [acl(user, "topic", name, operation) for name in (topic, f"_cdc.{db.name}.checkpoint")]
+        change_rights(kafka, revoke=lacking)
+        trial.is_refused(f"lacks {operation} on the topic", db.name, "check --kafka")
+        change_rights(kafka, grant=lacking)
+    publisher.catch_up()
+    assert len(publisher.new_messages()) == 1
+    assert "lacks Delete on the topic" in publisher.run("teardown", "--yes", code=1).stderr
+
+
+def the_printed_rights_can_cover_later_tables(trial):
+    kafka, publisher, db = trial.kafka, trial.publisher, trial.publisher.database
+    kafka.set_password(db.name, PASSWORD)
+    publisher.configure({"formatter.commits": "per-transaction"})
+    trial.through("sasl", login("SCRAM-SHA-512", PASSWORD, db.name), delivery="at-least-once")
+    printed = publisher.run("check", "--kafka", "--json").json()["acls"]
+    rights = [
+        acl(db.name, entry["resource"], name, operation, entry["pattern"])
+        for entry in printed
+        for name in entry["names"]
+        for operation in entry["operations"]
+    ]
+    assert {right[:3] for right in rights} == {
+        (ResourceType.TOPIC, f"{db.name}.", ResourcePatternType.PREFIXED),
+        (ResourceType.TOPIC, f"_cdc.{db.name}.checkpoint", ResourcePatternType.LITERAL),
+    }
+    trial.is_refused("lacks any right on the topic")
+    change_rights(kafka, grant=[right for right in rights if AclOperation.CREATE not in right])
+    trial.is_refused("lacks Create on the topic")
+    change_rights(kafka, grant=rights)
+    publisher.catch_up()
+    db.sql("create table later as select 7 as id; alter table later add primary key (id)")
+    publisher.catch_up()
+    assert [message.key for message in publisher.messages(publisher.topic("later"))] == [{"id": 7}]
+
+
 @pytest.mark.parametrize("setting", ["enable.idempotence=false", "transactional.id=mine", "partitioner.class=Own"])
 def test_a_property_that_would_break_the_promise_is_refused(publisher, setting):
     error = publisher.catch_up("--set", f"connector.properties.{setting}", code=2).stderr
     assert f"connector.properties: {setting.partition('=')[0]}: this setting" in error
     assert publisher.database.slots() == []
+
+
+def test_a_small_buffer_memory_is_waited_for(db, publisher):
+    db.sql("create table t (id int primary key, body text)")
+    publisher.configure({"connector.properties": {"buffer.memory": "4096"}}).catch_up()
+    db.sql("insert into t select g, repeat('x', 100 * g) from generate_series(1, 100) g")
+    assert "retrying" not in publisher.catch_up(timeout=30).stderr
+    assert [message.key["id"] for message in publisher.messages()] == list(range(1, 101))

@@ -2,6 +2,7 @@
 
 mod kafka;
 mod postgres;
+mod provision;
 pub mod starter;
 
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use crate::error::{Error, Kind, Result};
 use crate::model::Table;
 
 pub use postgres::script;
+pub use provision::Provision;
 
 /// What the look at the database leaves for the look at Kafka.
 #[derive(Default)]

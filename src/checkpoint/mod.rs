@@ -14,4 +14,5 @@ pub use file::read as read_file;
 pub use headers::Traces;
 pub use record::{Checkpoint, HEADER, LARGEST_HEADER, Phase, Saved, Source, Tables};
 pub use store::{Durable, Found, Store};
+pub use topic::CONFIG as TOPIC_CONFIG;
 pub use witness::Witness;

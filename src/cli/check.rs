@@ -16,7 +16,11 @@ pub struct Args {
     #[arg(long, conflicts_with = "json")]
     sql: bool,
 
-    /// Print the findings as JSON
+    /// Print one script for Kafka's administrator, with the topics and rights that are needed
+    #[arg(long, conflicts_with = "sql")]
+    kafka: bool,
+
+    /// Print the findings, or the topics and rights, as JSON
     #[arg(long)]
     json: bool,
 }
@@ -24,8 +28,13 @@ pub struct Args {
 pub fn run(source: &Source, args: Args) -> Result<ExitCode> {
     let findings = match source.load() {
         Ok(settings) if args.sql => return terminal::print(check::script(&settings)?).map(|()| ExitCode::SUCCESS),
+        Ok(settings) if args.kafka => {
+            let needed = check::Provision::of(&settings)?;
+            let printed = if args.json { terminal::print_json(&needed) } else { terminal::print(needed) };
+            return printed.map(|()| ExitCode::SUCCESS);
+        }
         Ok(settings) => check::run(&settings, &source.foreign_keys(Verdict::Warning)),
-        Err(error) if args.json => {
+        Err(error) if args.json && !args.kafka => {
             let mut findings = Findings::default();
             findings.about("settings").add(Severity::Error, error);
             findings

@@ -67,7 +67,7 @@ impl Topics {
     pub fn missing(topic: &str) -> Error {
         Error::stop(
             format!("topic {topic} does not exist, and connector.create_topics is off"),
-            "have the topic made, or set connector.create_topics = true",
+            "have it made, with the script that `cdcPublisher check --kafka` prints, or set connector.create_topics = true",
         )
     }
 

@@ -14,6 +14,8 @@ use crate::error::{Error, Kind};
 /// librdkafka repeats an unchanged complaint every 30 s, so an older one is over.
 const COMPLAINT_LASTS: Duration = Duration::from_secs(40);
 
+const GRANT: &str = "grant the rights that `cdcPublisher check --kafka` prints";
+
 /// The alerts with which a broker ends a handshake over the client's certificate.
 const OUR_CERTIFICATE_REFUSED: &[&str] = &["alert bad certificate", "alert certificate", "alert unknown ca"];
 
@@ -55,6 +57,8 @@ pub struct Complaints(Mutex<Heard>);
 struct Heard {
     last: Option<Complaint>,
     all_down: Option<Instant>,
+    /// A topic that this user may not add to a transaction. Its messages only report that they were purged.
+    unwritable: Option<String>,
     count: u64,
 }
 
@@ -106,7 +110,11 @@ impl Complaints {
 impl ClientContext for Complaints {
     fn log(&self, _: RDKafkaLogLevel, facility: &str, line: &str) {
         tracing::debug!(target: "librdkafka", "{facility} {line}");
-        self.heard().count += 1;
+        let mut heard = self.heard();
+        heard.count += 1;
+        if line.contains("Failed to add partition \"") && line.ends_with("Topic authorization failed") {
+            heard.unwritable = line.split('"').nth(1).map(Into::into);
+        }
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
@@ -165,6 +173,9 @@ impl Fault {
 pub(super) fn classify(error: &KafkaError, complaints: &Complaints, scene: &Scene) -> Error {
     let unusable =
         |why: &str| Error::settings(format!("the Kafka client cannot start: {why}"), "correct connector.properties");
+    if let Some(topic) = complaints.heard().unwritable.clone() {
+        return Error::stop(format!("Kafka refused: this user lacks Write on the topic {topic}"), GRANT);
+    }
     let fault = match error {
         // The error's own text would show the value.
         KafkaError::ClientConfig(_, _, name, _) => return unusable(&format!("it refuses the value of {name}")),
@@ -197,10 +208,10 @@ pub(super) fn judge(fault: &Fault, complaints: &Complaints, scene: &Scene) -> Er
         Code::SaslAuthenticationFailed | Code::UnsupportedSASLMechanism | Code::IllegalSASLState => {
             scene.login_refused(text)
         }
-        Code::TopicAuthorizationFailed => refusal("grant the rights that `cdcPublisher check --kafka` prints"),
+        Code::TopicAuthorizationFailed => refusal(GRANT),
         Code::TransactionalIdAuthorizationFailed => Error::stop(
             format!("Kafka refused: this user lacks Write on the transactional id {}", scene.transactional_id),
-            "grant the rights that `cdcPublisher check --kafka` prints, or set connector.transactional_id",
+            format!("{GRANT}, or set connector.transactional_id"),
         ),
         Code::ClusterAuthorizationFailed => refusal("grant this user IdempotentWrite on the cluster"),
         Code::GroupAuthorizationFailed | Code::DelegationTokenAuthorizationFailed => {

@@ -3,6 +3,7 @@
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use super::shell_word;
 use crate::error::{Error, Result};
 
 pub struct Keytab {
@@ -16,7 +17,7 @@ impl Keytab {
     }
 
     pub fn shell_command(&self) -> String {
-        let words = self.kinit.each_ref().map(|word| format!("'{}'", word.replace('\'', r"'\''")));
+        let words = self.kinit.each_ref().map(|word| shell_word(word));
         format!("{} >/dev/null 2>&1", words.join(" "))
     }
 

@@ -8,7 +8,7 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::admin::{self, ByTopic};
 use super::faults::Fault;
-use super::{Cluster, PATIENCE};
+use super::{Cluster, PATIENCE, shell_word};
 use crate::error::{Error, Result};
 
 /// Topics a request, so that neither an answer's size nor the time it takes grows with the number of tables.
@@ -45,12 +45,32 @@ pub struct TopicInfo {
 }
 
 /// What is left out is the broker's choice.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize)]
 pub struct TopicSpec {
     pub name: String,
     pub partitions: Option<i32>,
     pub replication_factor: Option<i32>,
     pub config: BTreeMap<String, String>,
+}
+
+impl TopicSpec {
+    /// For the publisher's own state: one partition, compacted, and never trimmed by age or size.
+    pub fn internal(name: &str, config: &[(&str, &str)], replication_factor: Option<i32>) -> Self {
+        let config = [("cleanup.policy", "compact")].iter().chain(config);
+        let config = config.map(|&(name, value)| (name.into(), value.into())).collect();
+        Self { name: name.into(), partitions: Some(1), replication_factor, config }
+    }
+
+    /// The arguments with which `kafka-topics.sh` makes it.
+    pub fn creation(&self) -> String {
+        let mut words = vec![format!("--create --topic {}", shell_word(&self.name))];
+        words.extend(self.partitions.map(|count| format!("--partitions {count}")));
+        words.extend(self.replication_factor.map(|count| format!("--replication-factor {count}")));
+        words.extend(
+            self.config.iter().map(|(name, value)| format!("--config {}", shell_word(&format!("{name}={value}")))),
+        );
+        words.join(" ")
+    }
 }
 
 /// The topics that exist, each with whether all its partitions have leaders.
@@ -133,29 +153,16 @@ impl Cluster {
         Ok(specs.iter().map(|spec| found[&spec.name].0.clone()).collect())
     }
 
-    /// A topic that holds the publisher's own state: one partition, compacted, and never trimmed by age or size.
+    /// Finds or makes a `TopicSpec::internal`.
     pub fn internal_topic(&self, name: &str, config: &[(&str, &str)]) -> Result<TopicInfo> {
+        let spec = TopicSpec::internal(name, config, self.0.replication_factor);
         let info = match self.describe(&[name])?.remove(0) {
             Some(info) => info,
-            None if self.0.create_topics => {
-                let config = [("cleanup.policy", "compact")].iter().chain(config);
-                let spec = TopicSpec {
-                    name: name.into(),
-                    partitions: Some(1),
-                    replication_factor: self.0.replication_factor,
-                    config: config.map(|&(name, value)| (name.into(), value.into())).collect(),
-                };
-                self.create(&[spec])?.remove(0)
-            }
+            None if self.0.create_topics => self.create(&[spec])?.remove(0),
             None => {
-                let options: String = config.iter().map(|(name, value)| format!(" --config {name}={value}")).collect();
                 return Err(Error::stop(
                     format!("topic {name} does not exist, and connector.create_topics is off"),
-                    format!(
-                        "kafka-topics.sh --bootstrap-server {} --create --topic {name} --partitions 1 \
-                         --config cleanup.policy=compact{options}",
-                        self.0.scene.brokers
-                    ),
+                    format!("kafka-topics.sh --bootstrap-server {} {}", self.0.scene.brokers, spec.creation()),
                 ));
             }
         };

@@ -17,6 +17,15 @@ use crate::stats::{CounterId, Stats};
 /// and the headers that the connector adds.
 pub const FRAMING: usize = 128 + LARGEST_HEADER + Position::WIDTH + 80;
 
+pub fn topic_spec(want: &TopicWant, settings: &Settings) -> TopicSpec {
+    let mut config = settings.connector.topic_config.clone();
+    if want.compact {
+        config.entry("cleanup.policy".into()).or_insert_with(|| "compact".into());
+    }
+    let TopicWant { partitions, replication_factor, .. } = *want;
+    TopicSpec { name: want.topic.clone(), partitions, replication_factor, config }
+}
+
 pub struct Binder<'a> {
     settings: &'a Settings,
     stats: &'a Stats,
@@ -89,15 +98,7 @@ impl<'a> Binder<'a> {
 
     /// Makes the missing ones in a few requests, where binding them one by one would take one each.
     pub fn make_topics(&self, wants: &[TopicWant]) -> Result<()> {
-        let spec = |want: &TopicWant| {
-            let mut config = self.settings.connector.topic_config.clone();
-            if want.compact {
-                config.entry("cleanup.policy".into()).or_insert_with(|| "compact".into());
-            }
-            let TopicWant { partitions, replication_factor, .. } = *want;
-            TopicSpec { name: want.topic.clone(), partitions, replication_factor, config }
-        };
-        self.topics.ensure(wants.iter().map(spec).collect())?;
+        self.topics.ensure(wants.iter().map(|want| topic_spec(want, self.settings)).collect())?;
         // The smallest limit first, so that one new producer suits them all.
         let smallest =
             wants.iter().filter_map(|want| self.topics.get(&want.topic)).min_by_key(|topic| topic.max_message_bytes);

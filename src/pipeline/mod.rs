@@ -14,6 +14,7 @@ mod supervisor;
 mod tail;
 mod wish;
 
+pub use binder::topic_spec;
 pub use handle::Handle;
 pub use plans::Bound;
 pub use sketch::Sketch;
