@@ -5,6 +5,10 @@ from replaying import assert_equal, operations, wait_for_problem
 JSON = {"formatter.encoding": "json"}
 
 
+def attach(table, partition):
+    return f"alter table {table} attach partition {partition} default"
+
+
 def wait_until_well(publisher):
     publisher.wait_until(lambda: not publisher.run("status", "--json", code=None).json()["problems"], "no problems")
 
@@ -46,7 +50,11 @@ def test_a_table_that_loses_its_identity_is_set_aside_until_it_has_one(db, make_
 def test_changes_without_a_trace_are_reported_and_a_snapshot_mends_them(db, make_publisher):
     untraced = {
         "swapped": ("alter table swapped rename to retired; alter table staging rename to swapped", "renamed"),
-        "attached": ("alter table attached attach partition loose default", "attached"),
+        "attached": (attach("attached", "loose"), "attached"),
+        "loaded": (
+            f"create table part (like loaded); insert into part values (20); {attach('loaded', 'part')}",
+            "attached",
+        ),
         "detached": ("alter table detached detach partition detached_1", "detached"),
         "emptied": ("truncate emptied_1", "truncated"),
         "widened": ("alter table widened add w int default 7", "default"),
@@ -56,10 +64,11 @@ def test_changes_without_a_trace_are_reported_and_a_snapshot_mends_them(db, make
         "vacuumed": "vacuum full vacuumed",
         "nullable": "alter table nullable add w int",
         "grown": "create table grown_2 partition of grown default",
+        "ahead": f"create table next (like ahead); {attach('ahead', 'next')}; insert into ahead values (20)",
         "cleared": "truncate cleared",
     }
     for table in (*untraced, *harmless):
-        parted = table in ("attached", "detached", "emptied", "grown", "cleared")
+        parted = table in ("attached", "detached", "loaded", "emptied", "grown", "ahead", "cleared")
         db.sql(f"create table {table} (id int primary key, v int) {'partition by range (id)' if parted else ''}")
         if parted:
             db.sql(f"create table {table}_1 partition of {table} for values from (0) to (10)")
@@ -68,7 +77,7 @@ def test_changes_without_a_trace_are_reported_and_a_snapshot_mends_them(db, make
         db.sql(f"create table {table} (id int primary key, v int); insert into {table} values (20, 20)")
     excluded = ["public.staging", "public.loose", "public.retired", "public.detached_1"]
     publisher = make_publisher({**JSON, "reader.mode": "full", "reader.exclude": excluded}).start()
-    publisher.wait_for_messages(10)
+    publisher.wait_for_messages(len(untraced) + len(harmless))
     for statement in (*harmless.values(), *(statement for statement, _ in untraced.values())):
         db.sql(statement)
     for table, (_, cause) in untraced.items():
@@ -80,7 +89,7 @@ def test_changes_without_a_trace_are_reported_and_a_snapshot_mends_them(db, make
     publisher.run("snapshot", *(f"public.{table}" for table in untraced))
     wait_until_well(publisher)
     publisher.run("stop", "--drain")
-    for table in (*untraced, "cleared"):
+    for table in (*untraced, "ahead", "cleared"):
         assert_equal(publisher, table)
 
 

@@ -16,6 +16,7 @@ mod parameters;
 mod passfile;
 pub mod passing;
 pub mod pgoutput;
+mod preloaded;
 pub mod publication;
 pub mod ranges;
 mod recoder;

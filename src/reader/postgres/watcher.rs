@@ -7,6 +7,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use super::connection::{Connection, Purpose};
+use super::preloaded::Preloaded;
 use super::publication;
 use super::server::Server;
 use super::survey::Survey;
@@ -34,6 +35,7 @@ struct Watch {
     stats: Arc<Stats>,
     connection: Connection,
     notices: BTreeSet<String>,
+    preloaded: Preloaded,
     /// The transactions that had ended at the last survey that left nothing to do.
     settled: Option<String>,
 }
@@ -46,6 +48,7 @@ impl Watcher {
             stats: stats.clone(),
             connection: server.connect(Purpose::Sql, cancel)?,
             notices: BTreeSet::new(),
+            preloaded: Preloaded::default(),
             settled: None,
         };
         let (latest, ended) =
@@ -111,6 +114,7 @@ impl Watch {
         if adjusted {
             survey = Survey::take(&mut self.connection, &self.settings)?;
         }
+        self.preloaded.strike(&mut self.connection, &mut survey)?;
         self.report(&survey);
         Ok((survey, !adjusted))
     }
