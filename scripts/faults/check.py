@@ -1,10 +1,16 @@
 """Compares what a consumer reads with the database's ledger and tables. It knows the product only from its manual."""
 
+import functools
 import hashlib
+import io
+import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import fastavro
+from confluent_kafka.schema_registry import SchemaRegistryClient
 
 from faults.source import KEYLESS, QUIET, Entry, Row
 from testbed import Message
@@ -46,9 +52,17 @@ class Verdict:
         return f"{self.changes}; {self.copied:,} rows copied" + "".join(flaws)
 
 
-def read(messages: Iterable[Message]) -> Iterator[Seen]:
+def read(messages: Iterable[Message], registry_url: str) -> Iterator[Seen]:
+    """Confluent's deserializer would take several times as long as the Avro library under it."""
+    registry = SchemaRegistryClient({"url": registry_url})
+
+    @functools.cache
+    def schema(frame: bytes) -> Any:
+        return fastavro.parse_schema(json.loads(registry.get_schema(int.from_bytes(frame)).schema_str or ""))
+
     for message in messages:
-        value = message.value
+        datum = io.BytesIO(message.raw_value or b"")
+        value: Any = fastavro.schemaless_reader(datum, schema(datum.read(5)), None)
         image, row = value["after"] or value["before"] or {"id": -1}, None
         if value["after"]:
             digest = image["body"] and hashlib.md5(image["body"].encode()).hexdigest()

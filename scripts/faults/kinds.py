@@ -62,6 +62,7 @@ def _(rig: Rig) -> None:
 
 @kind("publisher-stop", 2)
 def _(rig: Rig) -> None:
+    rig.publisher.wait_for_log("streaming", PATIENCE)  # A process that has only just begun dies of the signal.
     rig.publisher.stop()
     rig.start()
 
@@ -76,11 +77,12 @@ def _(rig: Rig) -> None:
 @kind("publisher-loses-its-disk", 2, needs_no_disk)
 def _(rig: Rig) -> None:
     rig.publisher.kill()
-    shutil.rmtree(rig.publisher.state_folder)
+    shutil.rmtree(rig.publisher.state_folder, ignore_errors=True)
     rig.start()
 
 
 def _start_standby(rig: Rig) -> None:
+    rig.await_publishing()  # Or the second instance might be the one to get the lock.
     rig.start(rig.spare)
     rig.spare.wait_for_log("standby", PATIENCE)
 
@@ -98,9 +100,9 @@ def _(rig: Rig) -> None:
     rig.publisher.freeze()
     rig.swap()
     rig.await_publishing()
+    waits = rig.spare.process.log.count("as its standby")
     rig.spare.thaw()
-    rig.spare.wait_for_log("standby", PATIENCE)
-    rig.pause(1.5, 0.5)
+    rig.spare.wait_until(lambda: rig.spare.process.log.count("as its standby") > waits, "it to stand by", PATIENCE)
     rig.spare.kill()
 
 

@@ -66,7 +66,7 @@ def torture(
                 rig.pause(0.3, 0.05)
         rig.publisher.stop()
         rig.publisher.catch_up("--set", "snapshot.max_rows_per_second=1000000", timeout=PATIENCE)
-        seen = list(check.read(rig.publisher.scan()))
+        seen = list(check.read(kafka.scan(*rig.publisher.topics()), rig.publisher.registry_url()))
         if plan.delivery == "at-least-once":
             seen = list(check.without_repeats(seen))
         tables = {table: source.rows(table) for table in TABLES}
