@@ -49,8 +49,8 @@ def _libraries(binary: Path) -> str:
     folder = scratch("shlibdeps")
     (folder / "debian").mkdir()
     (folder / "debian/control").touch()
-    found = subprocess.check_output([tools.program("dpkg-shlibdeps", "dpkg-dev"), "-O", binary], cwd=folder, text=True)
-    return found.strip().removeprefix("shlibs:Depends=")
+    found = tools.run("env", "-C", folder, tools.program("dpkg-shlibdeps", "dpkg-dev"), "-O", binary)
+    return found.split("shlibs:Depends=")[1].splitlines()[0]
 
 
 def build(binary: Path) -> Path:

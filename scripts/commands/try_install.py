@@ -33,12 +33,14 @@ def from_git() -> list[str | Path]:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/try-install", description=__doc__)
     parser.add_argument("--release", action="store_true", help="optimise, as users do; otherwise a debug build")
+    parser.add_argument("--only", choices=["crate", "git"], help="just one of the two")
     options = parser.parse_args()
 
     postgres, kafka = shared.running_or_new()
-    for name, source in {"the crate": from_crate, "git": from_git}.items():
+    sources = {"crate": from_crate, "git": from_git}
+    for name in [options.only] if options.only else sources:
         root = scratch("installed")
-        cargo("install", "--locked", "--root", root, *([] if options.release else ["--debug"]), *source())
+        cargo("install", "--locked", "--root", root, *([] if options.release else ["--debug"]), *sources[name]())
         with postgres.create_database() as database:
             readme.follow(root / "bin/cdcPublisher", database, kafka)
         print(f"ok: installed from {name}, it publishes a table", flush=True)
