@@ -28,7 +28,7 @@ def require_ready() -> None:
 def archive(binary: Path) -> None:
     folder = scratch("archive") / f"{NAME}-{VERSION}-{tools.rust_host()}"
     folder.mkdir()
-    tools.run("strip", "-o", folder / binary.name, binary)
+    tools.run("strip", "-o", folder / "cdcPublisher", binary)
     (folder / "LICENSES").write_text(deb.licences())
     tracked = tools.run("git", "-C", tools.CHECKOUT, "ls-files", "README.md", "CHANGELOG.md", "LICENSE", "docs", "conf")
     for file in tracked.splitlines():
