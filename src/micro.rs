@@ -60,7 +60,7 @@ fn encode(encoding: &str, row: &[Value<'_>], rows: u32) -> Result<(f64, usize)> 
     let settings = Source { path: "micro.toml".into(), overrides: Vec::new() }.load_text(&text)?;
     let column = |(name, kind, _): (&str, ColumnType, _)| {
         let source_type = SourceType { name: String::new(), id: 0, modifier: -1 };
-        Column { name: name.into(), kind, source_type, in_identity: name == "id" }
+        Column { name: name.into(), kind, source_type, in_identity: name == "id", declared: None }
     };
     let table = Table { name: TableName::new("public", "events"), columns: ROW.map(column).into(), key: vec![0] };
     let (mut bindings, mut formatter, mut out) = (Sketch::default(), Formatter::new(&settings), Messages::default());
@@ -87,5 +87,5 @@ fn time(rows: u32, mut work: impl FnMut() -> Result<()>) -> Result<f64> {
 #[test]
 fn each_piece_of_work_handles_a_whole_row() {
     let bytes: Vec<_> = measure(1).unwrap().into_iter().map(|(_, _, bytes)| bytes).collect();
-    assert!(matches!(bytes[..], [153.., avro @ 150.., json] if json > avro), "{bytes:?}");
+    assert!(matches!(bytes[..], [(153..), avro @ (150..), json] if json > avro), "{bytes:?}");
 }

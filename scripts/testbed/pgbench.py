@@ -71,10 +71,10 @@ def kill_under_load(
     publisher.catch_up(timeout=600)
     report("reading the topics")
     seen = (((message.topic, message.partition), _change(message)) for message in publisher.scan())
-    return tally(_changes_made(database), seen)
+    return tally(changes_made(database), seen)
 
 
-def _changes_made(database: Database) -> Iterator[Hashable]:
+def changes_made(database: Database) -> Iterator[Hashable]:
     *updated, history = COLUMNS
     balances: Counter[tuple[str, int]] = Counter()
     for number, delta, *keys in database.sql("select id, delta, aid, tid, bid from pgbench_history order by id"):

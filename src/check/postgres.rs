@@ -45,7 +45,7 @@ pub fn check(settings: &Settings, cancel: &Cancel, findings: &mut Findings) -> O
     }
     let readable =
         !findings.has_error("server") && !findings.has_error("slot") && (facts.may_replicate || !look.streams());
-    let tables = look.tables(Catalog::new(connection, &settings.reader.publication), findings.about("tables"));
+    let tables = look.tables(Catalog::new(connection, settings), findings.about("tables"));
     Some(Database { tables, readable })
 }
 

@@ -29,7 +29,7 @@ choices! {
     Mode { Full, Realtime, Snapshot }
     Charset { Utf8, Latin1, Latin2, Latin9, Win1250, Win1251, Win1252 }
     SnapshotMethod { Chunks, Consistent }
-    Layout { Envelope, Row, Flat, Nested, Generic, Arcion }
+    Layout { Envelope, Row, Flat, Nested, Generic, Arcion, Debezium }
     Encoding { Avro, Json, AvroJson }
     Framing { Registry, None }
     BeforeImage { All, Key, None }
@@ -45,6 +45,14 @@ choices! {
     OnTableError { Stop, SetAside }
     Binary { Bytes, Base64, Hex }
     LogicalType { Date, Decimal, TimeMillis, TimeMicros, TimestampMillis, TimestampMicros }
+    Form { WithSchema, Plain, Text }
+    Times { Adaptive, AdaptiveTimeMicroseconds, Connect, Isostring, Microseconds, Nanoseconds }
+    BinaryMode { Bytes, Base64, Base64UrlSafe, Hex }
+    Intervals { Numeric, String }
+    Hstore { Json, Map }
+    UnknownTypes { Text, Bytes }
+    Adjustment { None, Avro, AvroUnicode }
+    Deletes { Null, Tombstone, Drop, Rewrite }
     ReadFrom { All, Kafka, File }
     Store { Kafka, File }
     LogLevel { Info, Error, Warn, Debug, Trace }

@@ -12,6 +12,7 @@ use crate::error::Result;
 pub fn complete(settings: &mut Settings, base: &Path, origins: &mut Origins) -> Result<()> {
     settings.reader.url = settings.reader.url.expose().trim().to_owned().into();
     name_database(settings, origins)?;
+    complete_debezium(settings, base);
     settings.folder = base.into();
     let Settings { name, reader, formatter, arcion, registry, connector, checkpoint, http, log, table_blocks, .. } =
         settings;
@@ -51,8 +52,19 @@ pub fn complete(settings: &mut Settings, base: &Path, origins: &mut Origins) -> 
     Ok(())
 }
 
+fn complete_debezium(Settings { name, debezium, .. }: &mut Settings, base: &Path) {
+    let topics = debezium.transaction_topic.iter_mut().chain(&mut debezium.heartbeat_topic);
+    for text in topics.chain([&mut debezium.server]) {
+        *text = text.trim().replace("{name}", name);
+    }
+    if let Some(path) = debezium.take_over.as_mut().and_then(|from| from.offsets_file.as_mut()) {
+        *path = base.join(&path);
+    }
+}
+
 fn name_database(settings: &mut Settings, origins: &Origins) -> Result<()> {
-    let Settings { reader, formatter, arcion, connector, table_blocks, .. } = settings;
+    let is_debezium = settings.uses_layout(Layout::Debezium);
+    let Settings { reader, formatter, arcion, debezium, connector, table_blocks, .. } = settings;
     let database = || {
         reader.database().ok_or_else(|| {
             let cause = "reader.url names no database, and topics or messages are to hold that name";
@@ -62,6 +74,9 @@ fn name_database(settings: &mut Settings, origins: &Origins) -> Result<()> {
     let mut layouts = table_blocks.iter().filter_map(|block| block.layout).chain([formatter.layout]);
     if arcion.catalog.is_none() && !reader.is_mysql() && layouts.any(|layout| layout == Layout::Arcion) {
         arcion.catalog = Some(database()?);
+    }
+    if debezium.database.is_none() && is_debezium {
+        debezium.database = Some(database()?);
     }
     let own = table_blocks.iter_mut().flat_map(|block| &mut block.topic);
     let topics = own.chain([&mut connector.topic]).chain(&mut connector.snapshot_topic);

@@ -110,10 +110,14 @@ impl PartialEq for TopicReplace {
 }
 
 fn read_regex<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Regex, D::Error> {
-    Regex::new(&String::deserialize(deserializer)?).map_err(|error| {
+    compile(&String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+}
+
+pub(super) fn compile(pattern: &str) -> Result<Regex, String> {
+    Regex::new(pattern).map_err(|error| {
         let report = error.to_string();
         let reason = report.lines().last().unwrap_or_default().trim_start_matches("error: ");
-        serde::de::Error::custom(format!("write a regular expression ({reason})"))
+        format!("write a regular expression ({reason})")
     })
 }
 

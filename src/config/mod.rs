@@ -5,6 +5,7 @@
 
 mod choices;
 mod connector;
+mod debezium;
 mod pattern;
 mod secret;
 mod settings;
@@ -34,6 +35,7 @@ mod tests;
 
 pub use choices::*;
 pub use connector::Connector;
+pub use debezium::{ColumnLength, Debezium, Edit, EventRouter, Step, TakeOver, Unwrap};
 pub use effective::Effective;
 pub use import::Verdict;
 pub use pattern::Pattern;

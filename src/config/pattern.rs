@@ -11,7 +11,8 @@ use wildmatch::WildMatchPattern;
 use crate::model::TableName;
 
 /// `schema.table`, spelled as the database does, where `*` stands for any text. Between double quotes, a `.` does not
-/// end the schema. Between slashes stands a regular expression for the whole of `schema.table`.
+/// end the schema. Between slashes stands a regular expression for the whole of `schema.table`, and a `!` before
+/// them turns it round.
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 pub struct Pattern {
@@ -22,7 +23,7 @@ pub struct Pattern {
 #[derive(Clone, Debug)]
 enum Form {
     Wildcards { schema: Wildcard, table: Wildcard },
-    Regex(Regex),
+    Regex { whole: Regex, negated: bool },
 }
 
 /// No name holds a NUL, so `?` is an ordinary character.
@@ -32,7 +33,7 @@ impl Pattern {
     pub fn matches(&self, name: &TableName) -> bool {
         match &self.form {
             Form::Wildcards { schema, table } => schema.matches(&name.schema) && table.matches(&name.table),
-            Form::Regex(regex) => regex.is_match(&name.to_string()),
+            Form::Regex { whole, negated } => whole.is_match(&name.to_string()) != *negated,
         }
     }
 
@@ -53,10 +54,11 @@ impl FromStr for Pattern {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let text = text.trim();
-        if let Some(regex) = text.strip_prefix('/').and_then(|rest| rest.strip_suffix('/')) {
+        if let Some(regex) = text.strip_prefix("!/").or(text.strip_prefix('/')).and_then(|rest| rest.strip_suffix('/'))
+        {
             let whole = Regex::new(regex).and_then(|_| Regex::new(&format!("^(?s:{regex})$")));
             let whole = whole.map_err(|_| "write a regular expression between the slashes, without look-around")?;
-            return Ok(Self { text: text.into(), form: Form::Regex(whole) });
+            return Ok(Self { text: text.into(), form: Form::Regex { whole, negated: text.starts_with('!') } });
         }
         let mut schema = None;
         let mut part = String::new();

@@ -132,6 +132,8 @@ fn check_topics(settings: &Settings, origins: &Origins) -> Result<()> {
     let mut topics: Vec<(String, Option<&String>, bool)> =
         own.map(|(key, topic)| (key.into(), Some(topic), false)).into();
     topics.push(("connector.commit_topic".into(), connector.commit_topic.as_ref(), false));
+    topics.push(("debezium.transaction_topic".into(), settings.debezium.transaction_topic.as_ref(), false));
+    topics.push(("debezium.heartbeat_topic".into(), settings.debezium.heartbeat_topic.as_ref(), false));
     topics.push(("arcion.schema_topic".into(), settings.arcion.schema_topic.as_ref(), false));
     topics.push(("connector.topic".into(), Some(&connector.topic), true));
     topics.push(("connector.snapshot_topic".into(), connector.snapshot_topic.as_ref(), true));

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::choices::*;
-use super::{Arcion, Connector, Informatica, Pattern, Secret, TableBlock, units};
+use super::{Arcion, Connector, Debezium, Informatica, Pattern, Secret, TableBlock, units};
 use crate::model::TableName;
 
 /// Once loaded, every default is filled in and every path is absolute.
@@ -34,6 +34,9 @@ pub struct Settings {
     /// The `arcion` layout: see [Arcion](arcion.md).
     #[serde(default)]
     pub arcion: Arcion,
+    /// The `debezium` layout: see [Debezium](debezium.md).
+    #[serde(default)]
+    pub debezium: Debezium,
     /// Where Avro schemas are kept.
     #[serde(default)]
     pub registry: Registry,

@@ -156,6 +156,11 @@ pub struct TableSettings {
 }
 
 impl Settings {
+    /// Whether any table may have this layout.
+    pub fn uses_layout(&self, layout: Layout) -> bool {
+        self.formatter.layout == layout || self.table_blocks.iter().any(|block| block.layout == Some(layout))
+    }
+
     /// The general settings, overlaid with each block that matches the table.
     pub fn table(&self, name: &TableName) -> TableSettings {
         let Self { connector, formatter, .. } = self;

@@ -109,7 +109,7 @@ fn a_wrong_line_is_named_with_its_cure() {
         ("table = [{ match = 'a.b', mask.c = 'hash' }]", "needs formatter.mask_key", "secret"),
         ("table = [{ match = 'a.b', mask.c = { keep = 1, text = '' } }]", "table[0].mask.c has", "{ keep = N }"),
         ("formatter = { layout = 'row', after_image = 'updated' }", "row layout needs whole", "envelope"),
-        ("formatter.layout = 'debezium'", "debezium layout is not supported", "envelope"),
+        ("debezium.version = '1.9'", "debezium.version cannot be", "from 2.0 on"),
         ("formatter.mask_key = ''", "formatter.mask_key is empty", "give it a value"),
         ("formatter.mask_key = '<hidden>'", "in a secret's place", "put the secret there"),
         ("memory_limit = 64", r#"memory_limit cannot be "64""#, "1MiB"),

@@ -9,9 +9,6 @@ use super::reference::{self, References};
 use super::shape::{SETTINGS, Shape, join, same_word};
 use crate::error::Result;
 
-/// Layouts of other products, which get a plainer refusal than a mistyped word.
-const FOREIGN_LAYOUTS: [&str; 1] = ["debezium"];
-
 pub struct Typing<'a> {
     pub references: &'a References<'a>,
     pub origins: &'a mut Origins,
@@ -51,7 +48,11 @@ impl Typing<'_> {
                     let inner = if let Shape::Map(item) = shape { item } else { field.unwrap_or(&Shape::Text) };
                     let path = join(key, &name);
                     let value = self.value(value, inner, &path)?;
-                    if value == "" && matches!(shape, Shape::Section(_)) && name != "with" {
+                    if value == ""
+                        && matches!(shape, Shape::Section(_))
+                        && name != "with"
+                        && !name.ends_with("s_prefix")
+                    {
                         return Err(self.origins.error(
                             &path,
                             format!("{path} is empty"),
@@ -114,12 +115,6 @@ impl Typing<'_> {
             Shape::Flag => word.to_lowercase().parse::<bool>().ok().map(Json::from),
             Shape::Whole { min, max } => {
                 word.replace('_', "").parse::<i64>().ok().filter(|number| (min..=max).contains(&number)).map(Json::from)
-            }
-            Shape::Choice { .. }
-                if key.ends_with(".layout") && FOREIGN_LAYOUTS.iter().any(|name| same_word(word, name)) =>
-            {
-                let cause = format!("{key}: the {word} layout is not supported");
-                return Err(self.origins.error(key, cause, format!("write {}", shape.allowed())));
             }
             Shape::Choice { words, .. } => words.iter().find(|known| same_word(word, known)).cloned().map(Json::from),
             // A list whose quotes a shell has eaten must not pass for one odd item.

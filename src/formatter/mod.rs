@@ -23,13 +23,14 @@ mod topic;
 mod value;
 
 pub use bindings::{Bindings, SchemaWant, TopicWant};
+pub use layout::debezium;
 pub use names::avro as field_name;
 pub use notice::{Notice, Reason};
 pub use plan::Plan;
 
 use crate::config::{Commits, Settings};
 use crate::error::Result;
-use crate::model::{Change, Message, Messages, Op, Position, Span, Transaction};
+use crate::model::{Change, Lsn, Message, Messages, Op, Position, Span, Transaction};
 
 /// What is left for the caller to do about a change.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -45,6 +46,7 @@ pub struct Formatter {
     buffers: Buffers,
     counts: commits::Counts,
     outbox: outbox::Outbox,
+    debezium: debezium::Stream,
 }
 
 /// Memory that one message after another is written with.
@@ -66,6 +68,7 @@ impl Formatter {
             buffers: Buffers::default(),
             counts: commits::Counts::default(),
             outbox: outbox::Outbox::default(),
+            debezium: debezium::Stream::default(),
         }
     }
 
@@ -78,6 +81,7 @@ impl Formatter {
         out: &mut Messages,
     ) -> Result<Outcome> {
         self.counts.settle();
+        self.debezium.settle();
         let table = &**plan.table();
         let plan = match (&plan.kind, change.op, change.after) {
             (plan::Kind::Changes(plan), ..) => plan,
@@ -88,6 +92,12 @@ impl Formatter {
                 return all_or_nothing(out, write).map(|()| Outcome::default());
             }
             (plan::Kind::Outbox(_), ..) => return Ok(Outcome::default()),
+            (plan::Kind::Debezium(plan), ..) => {
+                let Self { settings, debezium: stream, buffers: Buffers { scratch, .. }, .. } = self;
+                return all_or_nothing(out, |out| {
+                    debezium::Writer { plan, stream, settings, bindings, scratch, out }.change(change)
+                });
+            }
         };
         let to = plan.snapshot.as_ref().filter(|_| change.transaction.is_none()).unwrap_or(&plan.stream);
         let (first, encoding, buffers) = (out.list.len(), self.settings.formatter.encoding, &mut self.buffers);
@@ -103,6 +113,28 @@ impl Formatter {
     /// Takes the latest change out of the counts, when its messages are not going to be published.
     pub fn withdraw(&mut self) {
         self.counts.withdraw();
+        self.debezium.withdraw();
+    }
+
+    /// Says that every transaction before the next one has ended by `lsn`.
+    pub fn resume(&mut self, lsn: Lsn) {
+        self.debezium.previous = Some(lsn);
+    }
+
+    /// Comes before `commit`, with the place where the transaction ends. Appends Debezium's END, if it has begun one.
+    #[inline]
+    pub fn end(
+        &mut self,
+        commit: (Transaction, Position, Lsn),
+        bindings: &mut dyn Bindings,
+        out: &mut Messages,
+    ) -> Result<()> {
+        all_or_nothing(out, |out| self.debezium.end(commit, &self.settings, bindings, out))
+    }
+
+    /// Appends a message for `debezium.heartbeat_topic`.
+    pub fn heartbeat(&mut self, position: Position, bindings: &mut dyn Bindings, out: &mut Messages) -> Result<()> {
+        all_or_nothing(out, |out| self.debezium.heartbeat(position, &self.settings, bindings, out))
     }
 
     /// Appends the commit messages that the settings ask for, from `position` on, and starts counting anew.
@@ -128,6 +160,7 @@ impl Formatter {
         out: &mut Messages,
     ) -> Result<()> {
         self.counts.settle();
+        self.debezium.settle();
         all_or_nothing(out, |out| self.outbox.message(content, position, &self.settings, bindings, out))
     }
 

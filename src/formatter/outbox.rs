@@ -163,9 +163,7 @@ impl Event<'_> {
         if !names::is_topic(self.topic) {
             return Err(refused(self.position, "names no topic of 1 to 249 letters, digits, `.`, `_` and `-`"));
         }
-        let ours = [&settings.checkpoint.topic, &settings.registry.topic, &settings.dead_letter_topic()];
-        if self.topic.starts_with("__") || self.topic.starts_with("_cdc.") || ours.iter().any(|own| *own == self.topic)
-        {
+        if topic::is_internal(self.topic, settings) {
             return Err(refused(self.position, "names an internal topic"));
         }
         Ok(())

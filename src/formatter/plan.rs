@@ -7,6 +7,7 @@ use super::bindings::{Bindings, TopicWant};
 use super::frame::Frame;
 use super::key::{JsonKey, MarkerKey, MessageKey};
 use super::layout::arcion::{self, Arcion};
+use super::layout::debezium;
 use super::layout::envelope::{self, Envelope};
 use super::layout::informatica::{self, Informatica};
 use super::layout::row::Row;
@@ -29,6 +30,7 @@ pub struct Plan {
 pub(super) enum Kind {
     Changes(Box<ChangePlan>),
     Outbox(OutboxColumns),
+    Debezium(Box<debezium::Plan>),
 }
 
 pub(super) struct ChangePlan {
@@ -82,6 +84,9 @@ impl Plan {
         let own = settings.table(&table.name);
         let kind = match &own.outbox {
             Some(outbox) => Kind::Outbox(OutboxColumns::new(&table, outbox, &own)?),
+            None if own.layout == config::Layout::Debezium => {
+                Kind::Debezium(Box::new(debezium::Plan::new(table.clone(), own, settings, bindings)?))
+            }
             None => Kind::Changes(Box::new(ChangePlan::new(&table, &own, settings, bindings)?)),
         };
         if let Some(name) = &settings.arcion.schema_topic {
@@ -99,7 +104,11 @@ impl Plan {
 
     /// The stream's route, then that of a separate snapshot topic. An outbox has none of its own.
     pub fn routes(&self) -> Vec<Route> {
-        let Kind::Changes(plan) = &self.kind else { return Vec::new() };
+        let plan = match &self.kind {
+            Kind::Changes(plan) => plan,
+            Kind::Outbox(_) => return Vec::new(),
+            Kind::Debezium(plan) => return plan.routes(),
+        };
         std::iter::once(&*plan.stream).chain(&plan.snapshot).map(|destination| destination.route).collect()
     }
 
@@ -108,12 +117,17 @@ impl Plan {
         match &self.kind {
             Kind::Changes(plan) => plan.placement.clone(),
             Kind::Outbox(_) => "outbox".into(),
+            Kind::Debezium(plan) => plan.placement.clone(),
         }
     }
 
     /// The scale of each column that is published as an Avro decimal, or an array of them.
     pub fn decimal_scales(&self) -> BTreeMap<String, u8> {
-        let Kind::Changes(plan) = &self.kind else { return BTreeMap::new() };
+        let plan = match &self.kind {
+            Kind::Changes(plan) => plan,
+            Kind::Outbox(_) => return BTreeMap::new(),
+            Kind::Debezium(plan) => return plan.decimal_scales.clone(),
+        };
         if matches!(plan.stream.value, Frame::Bare) {
             return BTreeMap::new();
         }
@@ -153,6 +167,7 @@ impl ChangePlan {
                     if settings.informatica.wrapper { informatica::wrapper_schema() } else { layout.schema.clone() };
                 (Layout::Informatica(layout), schema)
             }
+            config::Layout::Debezium => unreachable!("it has a plan of its own"),
             config::Layout::Arcion => {
                 check_commit_topic(table, own, settings)?;
                 (Layout::Arcion(Arcion::new(table, own, &settings.arcion)), serde_json::Value::Null)
@@ -165,7 +180,7 @@ impl ChangePlan {
             check_compaction(topic.compact, keyed, &topic, table, own)?;
             let route = bindings.route(&topic)?;
             check_compaction(route.compacted, keyed, &topic, table, own)?;
-            check_partition(&rule, route, &topic)?;
+            check_partition(&rule, route, &topic.topic)?;
             // Before the row's key, which is to be the latest version of their subject.
             let marker_key = match layout {
                 Layout::Envelope(_) => MarkerKey::new(&own.key, &topic, settings, bindings)?,
@@ -262,15 +277,15 @@ fn check_compaction(compacted: bool, keyed: bool, topic: &TopicWant, table: &Tab
     ))
 }
 
-fn check_partition(rule: &Rule, route: Route, topic: &TopicWant) -> Result<()> {
+pub(super) fn check_partition(rule: &Rule, route: Route, topic: &str) -> Result<()> {
     match *rule {
         Rule::Fixed(partition) if partition >= route.partitions => Err(Error::settings(
-            format!("topic {} has no partition {partition}", topic.topic),
+            format!("topic {topic} has no partition {partition}"),
             format!("set `partition` to a number from 0 to {}", route.partitions - 1),
         )),
         // A truncate is one message for each partition, and a position numbers them in 16 bits.
         _ if route.partitions > u16::MAX.into() => Err(Error::settings(
-            format!("topic {} has more than {} partitions", topic.topic, u16::MAX),
+            format!("topic {topic} has more than {} partitions", u16::MAX),
             "publish to a topic with fewer",
         )),
         _ => Ok(()),

@@ -7,18 +7,9 @@ use crate::error::{Error, Result};
 use crate::model::Table;
 
 pub fn of_table(template: &str, table: &Table, own: &TableSettings, settings: &Settings) -> Result<TopicWant> {
-    let filled = template
-        .replace("{schema}", &names::kafka(&table.name.schema))
-        .replace("{table}", &names::kafka(&table.name.table));
-    let replacements = settings.connector.topic_replace.iter();
-    let topic = replacements.fold(filled, |topic, rule| rule.pattern.replace_all(&topic, &rule.with).into_owned());
-    if !names::is_topic(&topic) {
-        return Err(Error::settings(
-            format!("the topic of {} would be {topic:?}, which Kafka refuses", table.name),
-            "a topic has 1 to 249 letters, digits, `.`, `_` and `-`: change its `topic` or `connector.topic_replace`",
-        ));
-    }
-    let shared = !template.contains("{table}") && !is_for_one_table(template, settings);
+    let topic = filled(template, table, names::kafka, settings);
+    check(&topic, table)?;
+    let shared = is_shared(template, settings);
     Ok(TopicWant {
         topic,
         table: Some(table.name.clone()),
@@ -28,6 +19,33 @@ pub fn of_table(template: &str, table: &Table, own: &TableSettings, settings: &S
         // Compaction would refuse every message of a table without a key, and has nothing to do in its topic.
         compact: own.compact && (shared || !table.key.is_empty()),
     })
+}
+
+/// `clean` makes a name fit for a topic.
+pub fn filled(template: &str, table: &Table, clean: fn(&str) -> String, settings: &Settings) -> String {
+    let filled = template.replace("{schema}", &clean(&table.name.schema)).replace("{table}", &clean(&table.name.table));
+    let replacements = settings.connector.topic_replace.iter();
+    replacements.fold(filled, |topic, rule| rule.pattern.replace_all(&topic, &rule.with).into_owned())
+}
+
+pub fn check(topic: &str, table: &Table) -> Result<()> {
+    if names::is_topic(topic) {
+        return Ok(());
+    }
+    Err(Error::settings(
+        format!("the topic of {} would be {topic:?}, which Kafka refuses", table.name),
+        "a topic has 1 to 249 letters, digits, `.`, `_` and `-`: change its `topic` or `connector.topic_replace`",
+    ))
+}
+
+pub fn is_shared(template: &str, settings: &Settings) -> bool {
+    !template.contains("{table}") && !is_for_one_table(template, settings)
+}
+
+/// Whether it is Kafka's own or a publisher's, so that no application may name it.
+pub fn is_internal(topic: &str, settings: &Settings) -> bool {
+    let ours = [&settings.checkpoint.topic, &settings.registry.topic, &settings.dead_letter_topic()];
+    topic.starts_with("__") || topic.starts_with("_cdc.") || ours.iter().any(|own| *own == topic)
 }
 
 /// A topic that is no table's: of commits, of notices, or one that an outbox names.

@@ -1,6 +1,7 @@
 //! A table as it was at one moment of the log.
 
 use std::fmt;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -59,6 +60,25 @@ pub struct Column {
     pub source_type: SourceType,
     /// Whether the old row of a delete always carries this column.
     pub in_identity: bool,
+    /// Is read only for a layout that needs it.
+    pub declared: Option<Arc<Declared>>,
+}
+
+/// What the catalog says of a column today, which need not hold for an older row.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Declared {
+    /// The source's short name for the type beneath any domain or array, or `enum`.
+    pub type_name: String,
+    /// That type's.
+    pub modifier: i32,
+    pub is_domain: bool,
+    /// Those of an enum.
+    pub labels: Vec<String>,
+    pub required: bool,
+    /// As SQL.
+    pub default: Option<String>,
+    /// Its place in the primary key, or else in a unique index, and the number of columns there.
+    pub key_place: Option<(usize, usize)>,
 }
 
 /// The type as the source declares it.

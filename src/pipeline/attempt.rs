@@ -10,7 +10,7 @@ use super::binder::Binder;
 use super::outlet::Outlet;
 use super::plans::{allow_move, topic_change};
 use super::sink::{Publishing, needs_a_person, set_aside};
-use super::{Handle, Sketch, resume};
+use super::{Handle, Sketch, resume, take_over};
 use crate::budget::Budget;
 use crate::cancel::Cancel;
 use crate::checkpoint::{Checkpoint, Phase, Saved, Store};
@@ -77,8 +77,14 @@ impl Attempt<'_> {
         crash_point("fenced");
         session.claim()?;
         let tables = session.tables()?;
-        let found =
+        let mut found =
             Store::load(settings, cluster, &Sketch::topic_names(tables.iter().map(|table| &**table), settings))?;
+        let is_unclaimed = session.has_slot() && found.saved.is_none() && found.traces.checkpoint.is_none();
+        if let Some((from, session)) =
+            settings.debezium.take_over.as_ref().filter(|_| is_unclaimed).zip(session.postgres())
+        {
+            found.saved = Some(take_over::checkpoint(from, &tables, session, cluster, settings)?);
+        }
         Ok((producer, resume::decide(found, session, settings)?, tables))
     }
 

@@ -12,6 +12,7 @@ mod sketch;
 mod stopped;
 mod supervisor;
 mod tail;
+mod take_over;
 mod wish;
 
 pub use binder::topic_spec;

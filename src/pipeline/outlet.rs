@@ -59,6 +59,10 @@ impl Outlet {
         self.boundary.1.lsn = self.batch.cursor.lsn;
     }
 
+    pub fn is_inside(&self) -> bool {
+        self.inside
+    }
+
     /// Whether anything has been written since the last boundary.
     pub fn has_written(&self) -> bool {
         self.batch.messages.list.len() > self.boundary.0 || self.sent.1 == End::Inside

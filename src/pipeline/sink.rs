@@ -6,6 +6,7 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::Handle;
 use super::binder::{Binder, FRAMING};
@@ -34,6 +35,7 @@ pub struct Publishing<'a> {
     /// Up to here an earlier run has published.
     published: Option<Position>,
     skip: BTreeSet<Position>,
+    next_heartbeat: Option<Instant>,
 }
 
 /// The lengths of the batch's lists before a change was written.
@@ -53,6 +55,10 @@ impl<'a> Publishing<'a> {
         states: TableStates,
     ) -> Self {
         states.iter().for_each(|(table, state)| report(table, state, stats));
+        let mut formatter = Formatter::new(settings);
+        if checkpoint.cursor.last.is_some() {
+            formatter.resume(checkpoint.cursor.lsn);
+        }
         Self {
             settings,
             stats,
@@ -61,10 +67,11 @@ impl<'a> Publishing<'a> {
             outlet,
             states,
             plans: Plans::default(),
-            formatter: Formatter::new(settings),
+            formatter,
             scratch: Scratch::default(),
             published: checkpoint.cursor.last,
             skip: checkpoint.skip.clone(),
+            next_heartbeat: settings.debezium.heartbeat_topic.as_ref().map(|_| Instant::now()),
         }
     }
 
@@ -82,6 +89,16 @@ impl<'a> Publishing<'a> {
         batch.tables = self.states.take_unsaved();
         batch.tables.iter().for_each(|(table, state)| report(table, state, self.stats));
         self.outlet.send(end)
+    }
+
+    /// Writes a heartbeat, if one is due and no transaction or copy is under way.
+    fn beat(&mut self) -> Result<()> {
+        let due = self.next_heartbeat.is_some_and(|at| at <= Instant::now()) && !self.outlet.is_inside();
+        let Some(position) = self.cursor().next_copied().filter(|_| due) else { return Ok(()) };
+        self.next_heartbeat = Instant::now().checked_add(self.settings.debezium.heartbeat_every);
+        self.formatter.heartbeat(position, &mut self.binder, &mut self.outlet.batch.messages)?;
+        self.outlet.passed(position);
+        self.settle()
     }
 
     /// None while the table is set aside.
@@ -278,6 +295,7 @@ impl Sink for Publishing<'_> {
     #[inline]
     fn commit(&mut self, transaction: Transaction, position: Position, end: Lsn) -> Result<()> {
         self.pass(position, |this, _| {
+            this.formatter.end((transaction, position, end), &mut this.binder, &mut this.outlet.batch.messages)?;
             this.formatter.commit(transaction, position, &mut this.binder, &mut this.outlet.batch.messages)
         })?;
         if self.outlet.has_written() {
@@ -311,6 +329,7 @@ impl Sink for Publishing<'_> {
     }
 
     fn pause(&mut self, idle: bool) -> Result<()> {
+        self.beat()?;
         self.outlet.after_read(idle, self.states.has_unsaved()).map_or(Ok(()), |end| self.send(end))
     }
 

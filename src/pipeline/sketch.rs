@@ -26,6 +26,8 @@ impl Sketch {
     pub fn topic_names<'a>(tables: impl IntoIterator<Item = &'a Table>, settings: &Settings) -> BTreeSet<String> {
         let sketches = tables.into_iter().filter_map(|table| Self::of(table, settings).ok());
         let topics = sketches.flat_map(|sketch| sketch.topics).map(|want| want.topic);
+        let style = &settings.debezium;
+        let topics = topics.chain(style.transaction_topic.clone()).chain(style.heartbeat_topic.clone());
         topics.chain(settings.connector.commit_topic.clone()).chain([settings.dead_letter_topic()]).collect()
     }
 }

@@ -46,6 +46,8 @@ impl Projection {
             sources.push(match mask.map(|mask| Mask::new(mask, secret)) {
                 None => Source::Column(place),
                 Some(Some(mask)) => {
+                    // Its default, its labels and its constraints are not those of what is published.
+                    column.declared = None;
                     if !matches!(mask, Mask::Null) {
                         column.kind = ColumnType::Text;
                     }
@@ -60,7 +62,13 @@ impl Projection {
         }
         for (name, text) in &own.add {
             let source_type = SourceType { name: "text".into(), id: 0, modifier: -1 };
-            shaped.columns.push(Column { name: name.clone(), kind: ColumnType::Text, source_type, in_identity: false });
+            shaped.columns.push(Column {
+                name: name.clone(),
+                kind: ColumnType::Text,
+                source_type,
+                in_identity: false,
+                declared: None,
+            });
             sources.push(Source::Constant(text.clone()));
         }
         check_distinct(&shaped)?;

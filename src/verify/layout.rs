@@ -4,6 +4,7 @@
 
 use serde_json::Value as Json;
 
+use super::debezium::Debezium;
 use super::fields::Field;
 use super::vendor::{self, Vendor};
 use crate::config::{BeforeImage, Key, Layout, TableSettings};
@@ -29,6 +30,7 @@ pub enum Event {
 /// How the messages of one table are read.
 pub struct Reading {
     layout: Layout,
+    debezium: Option<Debezium>,
     /// The table, as `table_of` gives it.
     pub label: String,
     /// The key's fields in a row, if the message's key is not the row's.
@@ -68,10 +70,13 @@ impl Reading {
         if layout.is_informatica() || layout == Layout::Arcion {
             let label =
                 if layout == Layout::Arcion { name.to_string() } else { format!("{}_{}", name.schema, name.table) };
-            return Ok(Self { layout, label, key_fields: None, vendor: Some(Vendor::new(table, layout)) });
-        }
-        if !matches!(own.layout, Layout::Envelope | Layout::Row) {
-            return Err(format!("the `{}` layout cannot be replayed", own.layout));
+            return Ok(Self {
+                layout,
+                debezium: None,
+                label,
+                key_fields: None,
+                vendor: Some(Vendor::new(table, layout)),
+            });
         }
         let keyed = own.key == Key::Row;
         if !keyed && own.before_image == BeforeImage::None {
@@ -80,16 +85,30 @@ impl Reading {
         let key_fields = table.key.iter().map(|&place| field_name(&table.columns[place].name));
         Ok(Self {
             layout: own.layout,
+            debezium: None,
             label: table.name.to_string(),
             key_fields: (!keyed).then(|| key_fields.collect()),
             vendor: None,
         })
     }
 
+    pub fn of_debezium(table: &Table, debezium: Debezium) -> Self {
+        Self {
+            layout: Layout::Debezium,
+            debezium: Some(debezium),
+            label: table.name.to_string(),
+            key_fields: None,
+            vendor: None,
+        }
+    }
+
     /// A value that makes no sense sets its key's row to one without fields.
     pub fn events(&self, message: &Shown) -> Vec<Event> {
         if let Some(vendor) = &self.vendor {
             return vendor.events(message);
+        }
+        if let Some(debezium) = &self.debezium {
+            return debezium.events(message);
         }
         match self.layout {
             _ if message.value.is_null() => Vec::from_iter(message.key_values().map(Event::Deleted)),

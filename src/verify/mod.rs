@@ -3,6 +3,7 @@
 //! Rows and messages are reduced to keys and digests, and meet in one sort on disk, so memory does not grow with them.
 
 mod check;
+mod debezium;
 mod entry;
 mod fields;
 mod judge;

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use super::debezium::Debezium;
 use super::judge::History;
 use super::layout::{Event, KeyValues, Reading, Shown};
-use crate::config::{Operation, Settings};
+use crate::config::{Layout, Operation, Settings};
 use crate::consumer::Decoder;
 use crate::error::Result;
 use crate::formatter::{Bindings, Formatter, SchemaWant, TopicWant};
@@ -70,7 +71,12 @@ impl Subject {
         let mut local = Local { decoder: Decoder::new(registry.clone()), schemas: 0, topics: Vec::new() };
         let bound = Bound::new(&table, settings, &mut local)?;
         let published = bound.transform.table();
-        Ok(Reading::new(&published, &own).map(|reading| Self {
+        let reading = match own.layout {
+            Layout::Debezium => Debezium::new(&published, &own, &local.topics, settings)
+                .map(|debezium| Reading::of_debezium(&published, debezium)),
+            _ => Reading::new(&published, &own),
+        };
+        Ok(reading.map(|reading| Self {
             reading,
             topics: local.topics.clone(),
             key_columns: published.key.iter().map(|&place| published.columns[place].name.clone()).collect(),

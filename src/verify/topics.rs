@@ -130,7 +130,10 @@ impl Topic {
         let (key, value) = decoder.parts(record.key(), record.value(), &headers)?;
         let message = Shown { key, value, headers };
         let writer = match self.shared {
-            true => table_of(&message).and_then(|label| self.writers.get(label)),
+            true => match super::debezium::table_of(&message.value) {
+                Some(label) => self.writers.get(&label),
+                None => table_of(&message).and_then(|label| self.writers.get(label)),
+            },
             false => self.writers.values().next(),
         };
         let Some(&(table, topic)) = writer else { return Ok(()) };

@@ -21,12 +21,16 @@ pub const NO_INTERCEPTORS: &str = "interceptors are Java classes, and there is n
 
 /// Gives a verdict on one line of a `producer.properties`.
 pub fn translate(import: &mut Import, entry: &Entry) {
-    let name = entry.key.to_lowercase();
+    translate_as(import, entry, &entry.key.to_lowercase());
+}
+
+/// The same, for an entry whose key has something before the producer's own `name`.
+pub fn translate_as(import: &mut Import, entry: &Entry, name: &str) {
     let among = |names: &str| names.split(' ').any(|known| known == name);
     let about_security = ["ssl.", "sasl.", "security.protocol", "java.security."].iter().any(|it| name.starts_with(it));
-    match name.as_str() {
+    match name {
         // Here no value is a value: it turns the check of the host's name off.
-        "ssl.endpoint.identification.algorithm" => pass_on(import, entry, &name),
+        "ssl.endpoint.identification.algorithm" => pass_on(import, entry, name),
         _ if entry.value.is_empty() => import.no_effect(entry, "it has no value"),
         "bootstrap.servers" | "metadata.broker.list" => {
             import.honour(entry, "connector.brokers", entry.items().collect::<Vec<_>>());
@@ -75,7 +79,7 @@ pub fn translate(import: &mut Import, entry: &Entry) {
         _ if among(OF_CONSUMERS) => {
             import.no_effect(entry, "it concerns consumer groups, and the publisher joins none")
         }
-        _ if about_security || among(PASSED_ON) => pass_on(import, entry, &name),
+        _ if about_security || among(PASSED_ON) => pass_on(import, entry, name),
         _ => import.warn(entry, "it is not a known key"),
     }
 }

@@ -5,6 +5,7 @@
 
 mod arcion;
 mod client;
+mod debezium;
 mod entry;
 mod informatica;
 mod name;
@@ -33,6 +34,7 @@ pub fn read(path: &Path) -> Result<Option<Import>> {
             None => arcion::read(path)?,
         },
         "cfg" => informatica::read_file(path)?,
+        "json" | "properties" => debezium::read(path)?,
         "yaml" | "yml" => arcion::read(path)?,
         _ => return Ok(None),
     };

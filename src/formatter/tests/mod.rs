@@ -41,7 +41,7 @@ impl Bindings for Cluster {
 fn table(name: &str, kinds: impl IntoIterator<Item = ColumnType>) -> Table {
     let column = |(place, kind)| {
         let source_type = SourceType { name: "text".into(), id: 0, modifier: -1 };
-        Column { name: format!("c{place}"), kind, source_type, in_identity: true }
+        Column { name: format!("c{place}"), kind, source_type, in_identity: true, declared: None }
     };
     Table {
         name: TableName::new("public", name),

@@ -9,8 +9,9 @@ mod number;
 
 use serde_json::json;
 
+pub use array::elements;
 pub use calendar::{Clock, Iso, Unit};
-pub use number::integer;
+pub use number::{integer, money};
 
 use super::encoding::Encoding;
 use crate::config::{Decimals, Timestamps};

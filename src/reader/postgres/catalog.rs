@@ -6,9 +6,11 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::connection::Connection;
+use super::declared;
 use super::pgoutput::{Relation, RelationColumn};
 use super::sql::{list, literal};
 use super::types::Types;
+use crate::config::{Layout, Settings};
 use crate::error::Result;
 use crate::model::{Column, Table, TableName};
 
@@ -35,6 +37,7 @@ pub struct Catalog {
     pub connection: Connection,
     types: Types,
     publication: String,
+    reads_declared: bool,
 }
 
 /// A table as the catalog has it now, with only the columns that the log carries.
@@ -70,8 +73,10 @@ struct Identity {
 }
 
 impl Catalog {
-    pub fn new(connection: Connection, publication: &str) -> Self {
-        Self { connection, types: Types::default(), publication: publication.into() }
+    pub fn new(connection: Connection, settings: &Settings) -> Self {
+        let (publication, reads_declared) =
+            (settings.reader.publication.clone(), settings.uses_layout(Layout::Debezium));
+        Self { connection, types: Types::default(), publication, reads_declared }
     }
 
     /// Those of the tables that exist.
@@ -105,11 +110,19 @@ impl Catalog {
             key.clear();
         }
         let whole = relation.full_identity && !identity.partial;
+        let declared = if self.reads_declared { declared::read(&mut self.connection, relation)? } else { Vec::new() };
+        let mut declared = declared.into_iter();
         let mut columns = Vec::with_capacity(relation.columns.len());
         for (place, column) in relation.columns.iter().enumerate() {
             let (kind, source_type) = self.types.resolve(&mut self.connection, column.type_id, column.modifier)?;
             let in_identity = whole || key.contains(&place);
-            columns.push(Column { name: column.name.clone(), kind, source_type, in_identity });
+            columns.push(Column {
+                name: column.name.clone(),
+                kind,
+                source_type,
+                in_identity,
+                declared: declared.next(),
+            });
         }
         Ok(Table { name: relation.name.clone(), columns, key })
     }

@@ -24,14 +24,12 @@ const PATIENCE: Duration = Duration::from_secs(3600);
 /// The tables of one server, with the columns and rows that one publication lets through.
 pub struct Published {
     server: Server,
-    publication: String,
-    slot: String,
+    settings: Settings,
 }
 
 impl Published {
     pub fn new(server: &Server, settings: &Settings) -> Self {
-        let reader = &settings.reader;
-        Self { server: server.clone(), publication: reader.publication.clone(), slot: reader.slot.clone() }
+        Self { server: server.clone(), settings: settings.clone() }
     }
 
     /// A connection for reading tables.
@@ -39,7 +37,7 @@ impl Published {
         let mut connection = self.server.connect(Purpose::Sql, cancel)?;
         connection.query("SET lock_timeout = '2s'")?;
         connection.patience = PATIENCE;
-        Ok(Catalog::new(connection, &self.publication))
+        Ok(Catalog::new(connection, &self.settings))
     }
 }
 
@@ -49,7 +47,10 @@ impl Database for Published {
     }
 
     fn is_streamed(&self, cancel: &Cancel) -> Result<bool> {
-        let active = format!("SELECT FROM pg_replication_slots WHERE slot_name = {} AND active", literal(&self.slot));
+        let active = format!(
+            "SELECT FROM pg_replication_slots WHERE slot_name = {} AND active",
+            literal(&self.settings.reader.slot)
+        );
         Ok(!self.server.connect(Purpose::Sql, cancel)?.query(&active)?.is_empty())
     }
 }

@@ -5,6 +5,7 @@ pub mod catalog;
 pub mod chunks;
 pub mod connection;
 pub mod continuity;
+mod declared;
 pub mod decoder;
 pub mod feedback;
 pub mod follow;

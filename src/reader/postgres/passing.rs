@@ -115,7 +115,7 @@ impl Passing {
         gaps.iter().filter(|_| self.watcher.is_none()).for_each(|gap| tracing::warn!("{}", gap.cause));
         let name = format!("{PREFIX}{}", self.session.pid);
         let made = slot::create(self.server.connect(Purpose::Replication, cancel)?, &name, Lifetime::Temporary)?;
-        let catalog = Catalog::new(self.server.connect(Purpose::Sql, cancel)?, &settings.reader.publication);
+        let catalog = Catalog::new(self.server.connect(Purpose::Sql, cancel)?, settings);
         let from = Cursor { lsn: made.point, ..Cursor::default() };
         let stream = Stream::open(made.holder, catalog, settings, &name, &publication::names(&survey, settings), from)?;
         Ok((stream, followed))

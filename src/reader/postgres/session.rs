@@ -1,10 +1,12 @@
 //! All that the pipeline asks of PostgreSQL, in the order of a start.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::catalog::Catalog;
 use super::connection::{Connection, Purpose};
+use super::decoder::{Event, Listener};
 use super::follow::{self, Surroundings};
 use super::lock::Lock;
 use super::overlap::Overlap;
@@ -14,7 +16,7 @@ use super::stream::Stream;
 use super::survey::Survey;
 use super::watcher::Watcher;
 use super::{continuity, publication, traces};
-use crate::cancel::Cancel;
+use crate::cancel::{Cancel, TICK};
 use crate::checkpoint::{Checkpoint, Durable, Source};
 use crate::config::{Mode, Settings};
 use crate::error::{Error, Result};
@@ -126,7 +128,7 @@ impl<'a> Session<'a> {
             continuity::require_ours(&settings.reader.slot, slot, &system.database)?;
         }
         let survey = Survey::take(&mut connection, settings)?;
-        let catalog = Catalog::new(connection, &settings.reader.publication);
+        let catalog = Catalog::new(connection, settings);
         Ok(Self { hold, settings, stats, cancel, server, catalog, system, survey, slot, export: None })
     }
 
@@ -214,6 +216,40 @@ impl<'a> Session<'a> {
             .as_ref()
             .map(drop)
             .ok_or_else(|| continuity::publication_missing(&self.settings.reader.publication))
+    }
+
+    /// The id and the commit position of the first transaction from `lsn` on that the slot holds by now, and that has a
+    /// change to publish. The slot is left as it was.
+    pub fn next_transaction(&self, lsn: Lsn) -> Result<Option<(u64, Lsn)>> {
+        struct First {
+            found: Option<(u64, Lsn)>,
+            end: Lsn,
+        }
+        impl Listener for First {
+            fn hear(&mut self, event: Event<'_>) -> Result<ControlFlow<()>> {
+                match event {
+                    Event::Change(_, change) => {
+                        self.found = change.transaction.map(|it| (it.id, change.position.commit))
+                    }
+                    Event::Progress(lsn) if lsn >= self.end => {}
+                    _ => return Ok(ControlFlow::Continue(())),
+                }
+                Ok(ControlFlow::Break(()))
+            }
+        }
+        let Self { settings, server, cancel, survey, .. } = self;
+        let mut sender = server.connect(Purpose::Replication, cancel)?;
+        let mut first = First { found: None, end: sender.identify()?.end };
+        let catalog = Catalog::new(server.connect(Purpose::Sql, cancel)?, settings);
+        let (publications, from) = (publication::names(survey, settings), Cursor { lsn, ..Cursor::default() });
+        let mut stream = Stream::open(sender, catalog, settings, &settings.reader.slot, &publications, from)?;
+        while stream.read(TICK, &mut first)?.is_continue() {
+            cancel.check()?;
+            stream.ask_for_progress()?;
+        }
+        stream.close();
+        Slot::find_free(&mut server.connect(Purpose::Sql, cancel)?, &settings.reader.slot, cancel)?;
+        Ok(first.found)
     }
 
     /// Drops the slot if there is one, and makes the publications, which must be older than the next.
@@ -307,6 +343,6 @@ pub fn describe(settings: &Settings, cancel: &Cancel) -> Result<Vec<Arc<Table>>>
         return Err(error);
     }
     let names: Vec<_> = survey.tables.iter().filter(|table| table.matches).map(|table| &table.name).collect();
-    let described = Catalog::new(connection, &settings.reader.publication).describe(&names)?;
+    let described = Catalog::new(connection, settings).describe(&names)?;
     Ok(described.into_iter().map(|described| described.table).collect())
 }

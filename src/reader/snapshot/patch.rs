@@ -179,6 +179,7 @@ mod tests {
             kind: ColumnType::Text,
             source_type: SourceType { name: "text".into(), id: 25, modifier: -1 },
             in_identity: false,
+            declared: None,
         };
         Arc::new(Table { name: TableName::new("s", "t"), columns: columns.iter().map(column).collect(), key: vec![0] })
     }

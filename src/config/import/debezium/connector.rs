@@ -1,0 +1,257 @@
+//! Debezium's own keys: the database, its tables and columns, and what the messages hold.
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::json;
+
+use super::{checked, choose, copy_flag};
+use crate::config::import::{Entry, Import};
+
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+const IN_PARAMETER: &AsciiSet = &RESERVED.remove(b'/');
+
+/// Returns the topic prefix.
+pub fn translate(import: &mut Import) -> String {
+    database(import);
+    slot(import);
+    tables(import);
+    columns(import);
+    values(import);
+    events(import);
+    topics(import)
+}
+
+fn database(import: &mut Import) {
+    let Some(host) = import.take("database.hostname") else {
+        // `reader.url` may be given in its place, and is missed if it is not.
+        let keys = ["port", "user", "password", "dbname"].map(|key| format!("database.{key}"));
+        for entry in import.take_where(|key| keys.iter().any(|known| known == key) || key.starts_with("database.ssl")) {
+            import.warn(&entry, "database.hostname is not set");
+        }
+        return;
+    };
+    let mut parts = Vec::new();
+    let mut part = |import: &mut Import, key: &str, reserved| {
+        let entry = import.take(key)?;
+        let text = utf8_percent_encode(&entry.value, reserved).to_string();
+        parts.push(entry);
+        Some(text)
+    };
+    let user = part(import, "database.user", RESERVED).unwrap_or_default();
+    let password = part(import, "database.password", RESERVED).map(|password| format!(":{password}"));
+    let name = part(import, "database.dbname", RESERVED);
+    if name.is_none() {
+        import.require("database.dbname", "name the database");
+    }
+    let mut query = Vec::new();
+    for parameter in ["sslmode", "sslrootcert", "sslcert", "sslkey", "sslpassword"] {
+        let value = part(import, &format!("database.{parameter}"), IN_PARAMETER);
+        let value = value.map(|value| if parameter == "sslmode" { value.to_lowercase() } else { value });
+        query.extend(value.map(|value| format!("{}{parameter}={value}", if query.is_empty() { '?' } else { '&' })));
+    }
+    let port = import.take_number("database.port", 1..=65_535);
+    let number = port.as_ref().map_or(5432, |(_, number)| *number);
+    let server = |host: &str| match host.matches(':').count() {
+        0 => format!("{}:{number}", utf8_percent_encode(host, RESERVED)),
+        _ if host.ends_with(']') => format!("{host}:{number}"),
+        2.. if !host.starts_with('[') => format!("[{host}]:{number}"),
+        _ => host.into(),
+    };
+    let servers = host.items().map(server).collect::<Vec<_>>().join(",");
+    let (password, name) = (password.unwrap_or_default(), name.unwrap_or_default());
+    import.honour(&host, "reader.url", format!("postgres://{user}{password}@{servers}/{name}{}", query.concat()));
+    parts.iter().chain(port.iter().map(|(entry, _)| entry)).for_each(|entry| import.honoured(entry, "reader.url"));
+}
+
+fn slot(import: &mut Import) {
+    for (key, setting, usual) in
+        [("slot.name", "reader.slot", "debezium"), ("publication.name", "reader.publication", "dbz_publication")]
+    {
+        match import.take(key) {
+            Some(entry) => import.honour(&entry, setting, &*entry.value),
+            None => import.assume(setting, usual),
+        }
+    }
+    import.assume("reader.failover", false);
+    copy_flag(import, "slot.failover", "reader.failover");
+    // Debezium's consumers expect no change of a row before the row itself.
+    import.assume("snapshot.method", "consistent");
+    import.assume("reader.keyless", "inserts-only");
+    if let Some(entry) = import.take("snapshot.mode") {
+        let modes = [
+            ("initial", "full"),
+            ("when_needed", "full"),
+            ("no_data", "realtime"),
+            ("never", "realtime"),
+            ("initial_only", "snapshot"),
+        ];
+        if entry.is("always") {
+            import.refuse(
+                &entry,
+                "no start but the first copies the tables",
+                "write initial, and run `cdcPublisher snapshot` when it is needed",
+            );
+        } else if let Some(mode) = import.word(&entry, &modes) {
+            import.honour(&entry, "reader.mode", mode);
+        }
+    }
+    if let Some((entry, threads)) = import.take_number("snapshot.max.threads", 1..=64) {
+        import.honour(&entry, "snapshot.threads", threads);
+    }
+}
+
+/// Takes a list of regular expressions, which Debezium matches against whole names in any letter case, as one.
+fn take_list(import: &mut Import, keys: &[&str]) -> Option<(Entry, String)> {
+    let entry = import.take_any(keys)?;
+    any_of(import, &entry).map(|expression| (entry, expression))
+}
+
+fn any_of(import: &mut Import, entry: &Entry) -> Option<String> {
+    let text = entry.value.replace(r"\,", r"\x2c");
+    let items = text.split(',').map(str::trim).filter(|item| !item.is_empty());
+    let unanchored = |item: &str| {
+        let item = item.strip_prefix('^').unwrap_or(item);
+        item.strip_suffix('$').filter(|rest| !rest.ends_with('\\')).unwrap_or(item).to_owned()
+    };
+    let items: Vec<_> = items.map(|item| checked(import, entry, unanchored(item))).collect::<Option<_>>()?;
+    Some(format!("(?i:{})", items.join("|")))
+}
+
+fn tables(import: &mut Import) {
+    let tables = take_list(import, &["table.include.list", "table.whitelist"]);
+    let mut exclude = Vec::new();
+    if let Some((entry, tables)) = &tables {
+        import.honour(entry, "reader.tables", json!([format!("/{tables}/")]));
+    }
+    if let Some((entry, schemas)) = take_list(import, &["schema.include.list", "schema.whitelist"]) {
+        match tables {
+            Some(_) => exclude.push((entry, format!(r"!/{schemas}\..*/"))),
+            None => import.honour(&entry, "reader.tables", json!([format!(r"/{schemas}\..*/")])),
+        }
+    }
+    let schemas = take_list(import, &["schema.exclude.list", "schema.blacklist"]);
+    exclude.extend(schemas.map(|(entry, schemas)| (entry, format!(r"/{schemas}\..*/"))));
+    let tables = take_list(import, &["table.exclude.list", "table.blacklist"]);
+    exclude.extend(tables.map(|(entry, tables)| (entry, format!("/{tables}/"))));
+    let patterns: Vec<_> = exclude.iter().map(|(_, pattern)| pattern.as_str()).collect();
+    exclude.iter().for_each(|(entry, _)| import.honour(entry, "reader.exclude", patterns.clone()));
+
+    let Some(entry) = import.take("message.key.columns") else { return };
+    for rule in entry.value.split(';').map(str::trim).filter(|rule| !rule.is_empty()) {
+        let parts = rule.rsplit_once(':').filter(|(_, columns)| !columns.contains(['*', '(', '[', '|', '\\']));
+        let Some((table, columns)) = parts else {
+            return import.refuse(&entry, "each key's columns have to be named", "write schema.table:column,column;…");
+        };
+        if let Some(table) = checked(import, &entry, format!("(?i:{})", table.trim())) {
+            let columns: Vec<_> = columns.split(',').map(str::trim).collect();
+            import.honour_for_table(&entry, &format!("/{table}/"), "key_columns", columns);
+        }
+    }
+}
+
+fn columns(import: &mut Import) {
+    for (keys, setting) in [
+        (["column.include.list", "column.whitelist"], "debezium.columns"),
+        (["column.exclude.list", "column.blacklist"], "debezium.exclude_columns"),
+    ] {
+        if let Some((entry, columns)) = take_list(import, &keys) {
+            import.honour(&entry, setting, columns);
+        }
+    }
+    for (start, setting) in [("column.mask.with.", "debezium.stars"), ("column.truncate.to.", "debezium.cut")] {
+        let mut rules = Vec::new();
+        for entry in import.take_where(|key| key.starts_with(start)) {
+            let key = entry.key.to_lowercase();
+            let length = key[start.len()..].strip_suffix(".chars").and_then(|length| length.parse::<u32>().ok());
+            let Some(length) = length else {
+                import.refuse(&entry, "its name has no length", format!("write {start}8.chars"));
+                continue;
+            };
+            if let Some(columns) = any_of(import, &entry) {
+                rules.push(json!({"columns": columns, "length": length}));
+                import.honour(&entry, setting, rules.clone());
+            }
+        }
+    }
+}
+
+fn values(import: &mut Import) {
+    let decimals = [("precise", "decimal"), ("double", "double"), ("string", "string")];
+    choose(import, "decimal.handling.mode", "formatter.decimals", &decimals);
+    let adjustments = &["none", "avro", "avro_unicode"][..];
+    let times = ["adaptive", "adaptive_time_microseconds", "connect", "isostring", "microseconds", "nanoseconds"];
+    for (key, setting, words) in [
+        ("time.precision.mode", "debezium.times", &times[..]),
+        ("binary.handling.mode", "debezium.binary", &["bytes", "base64", "base64-url-safe", "hex"]),
+        ("interval.handling.mode", "debezium.intervals", &["numeric", "string"]),
+        ("hstore.handling.mode", "debezium.hstore", &["json", "map"]),
+        ("schema.name.adjustment.mode", "debezium.schema_names", adjustments),
+        ("field.name.adjustment.mode", "debezium.field_names", adjustments),
+    ] {
+        choose(import, key, setting, &words.iter().map(|&word| (word, word)).collect::<Vec<_>>());
+    }
+    choose(import, "sanitize.field.names", "debezium.field_names", &[("true", "avro"), ("false", "none")]);
+    choose(import, "include.unknown.datatypes", "debezium.unknown_types", &[("true", "bytes"), ("false", "text")]);
+    if let Some(entry) = import.take_any(&["unavailable.value.placeholder", "toasted.value.placeholder"]) {
+        match entry.value.starts_with("hex:") {
+            true => import.refuse(&entry, "a placeholder is text here", "write it without hex:"),
+            false => import.honour(&entry, "debezium.placeholder", &*entry.value),
+        }
+    }
+}
+
+fn events(import: &mut Import) {
+    copy_flag(import, "tombstones.on.delete", "debezium.tombstones");
+    copy_flag(import, "extended.headers.enabled", "debezium.context_headers");
+    copy_flag(import, "skip.messages.without.change", "debezium.skip_unchanged");
+    let Some(entry) = import.take("skipped.operations") else {
+        return import.assume_for_table("*", "skip", json!(["truncate"]));
+    };
+    let operations =
+        [("c", Some("insert")), ("u", Some("update")), ("d", Some("delete")), ("t", Some("truncate")), ("none", None)];
+    let operation = |item: &str| import.word(&Entry { value: item.into(), ..entry.clone() }, &operations);
+    if let Some(skipped) = entry.items().map(operation).collect::<Option<Vec<_>>>() {
+        import.honour_for_table(&entry, "*", "skip", skipped.into_iter().flatten().collect::<Vec<_>>());
+    }
+}
+
+fn topics(import: &mut Import) -> String {
+    let Some(entry) = import.take_any(&["topic.prefix", "database.server.name"]) else {
+        import.require("topic.prefix", "write what the names of the topics begin with");
+        return "debezium".into();
+    };
+    let prefix = entry.value.clone();
+    if !prefix.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c)) {
+        import.refuse(&entry, "no topic can begin so", "write only letters, digits, `.`, `_` and `-`");
+    }
+    import.honour(&entry, "connector.topic", format!("{prefix}.{{schema}}.{{table}}"));
+    import.honour(&entry, "debezium.server", &*prefix);
+
+    let ending = import.take("topic.transaction");
+    let wanted = import.take_flag("provide.transaction.metadata").and_then(|(entry, on)| when(import, entry, on));
+    let topic = format!("{prefix}.{}", ending.as_ref().map_or("transaction", |entry| &entry.value));
+    name_topic(import, "debezium.transaction_topic", topic, wanted, ending);
+
+    let start = import.take_any(&["topic.heartbeat.prefix", "heartbeat.topics.prefix"]);
+    let wanted = import.take_number("heartbeat.interval.ms", 0..=i32::MAX.into()).and_then(|(entry, millis)| {
+        when(import, entry, millis > 0)
+            .inspect(|entry| import.honour(entry, "debezium.heartbeat_every", format!("{millis}ms")))
+    });
+    let topic = format!("{}.{prefix}", start.as_ref().map_or("__debezium-heartbeat", |entry| &entry.value));
+    name_topic(import, "debezium.heartbeat_topic", topic, wanted, start);
+    prefix
+}
+
+fn when(import: &mut Import, entry: Entry, on: bool) -> Option<Entry> {
+    if !on {
+        import.honoured(&entry, "there is no such topic");
+    }
+    on.then_some(entry)
+}
+
+/// `wanted` turns the topic on, and `part` gives a part of its name.
+fn name_topic(import: &mut Import, setting: &str, topic: String, wanted: Option<Entry>, part: Option<Entry>) {
+    match wanted {
+        Some(entry) => part.iter().chain([&entry]).for_each(|entry| import.honour(entry, setting, &*topic)),
+        None => part.iter().for_each(|entry| import.no_effect(entry, "that topic is not turned on")),
+    }
+}

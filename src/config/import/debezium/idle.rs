@@ -1,0 +1,123 @@
+//! The keys that are not translated: those that do not matter here, and those whose work is not done here.
+
+use crate::config::import::Import;
+
+/// A name that ends in a dot stands for all that begin so.
+const NO_EFFECT: [(&str, &str); 9] = [
+    (
+        "max.batch.size max.queue.size max.queue.size.in.bytes poll.interval.ms snapshot.fetch.size query.fetch.size \
+         incremental.snapshot.chunk.size snapshot.delay.ms streaming.delay.ms status.update.interval.ms topic.cache.size \
+         database.tcpkeepalive database.query.timeout.ms executor.shutdown.timeout.ms snapshot.max.threads.multiplier",
+        "the publisher tunes itself, within memory_limit",
+    ),
+    (
+        "tasks.max tasks.max.enforce tasks type initial_state group.id plugin.path plugin.discovery listeners rest. \
+         config. status.storage. offset.storage. offset.flush. admin. consumer. custom.metric.tags openlineage. \
+         connector.client.config.override.policy connector.plugin.version",
+        "it concerns Kafka Connect's workers",
+    ),
+    (
+        "errors. retriable.restart.connector.wait.ms slot.max.retries slot.retry.delay.ms \
+         event.processing.failure.handling.mode event.converting.failure.handling.mode",
+        "faults are retried, and no change is dropped for one",
+    ),
+    (
+        "exactly.once.support exactly.once.source.support transaction.boundary transaction.boundary.",
+        "delivery is exactly once",
+    ),
+    ("plugin.name", "the log is always read with pgoutput"),
+    (
+        "publication.autocreate.mode publish.via.partition.root",
+        "a publication that exists is used as it is, and a missing one is made for the tables that match",
+    ),
+    (
+        "lsn.flush. flush.lsn.source slot.seek.to.known.offset.on.start",
+        "the slot follows the checkpoint, also while the tables are quiet",
+    ),
+    (
+        "snapshot.locking.mode snapshot.lock.timeout.ms snapshot.isolation.mode snapshot.tables.order.by.row.count \
+         incremental.snapshot. read.only",
+        "a snapshot takes no long lock and writes to no table",
+    ),
+    (
+        "schema.refresh.mode table.ignore.builtin include.schema.changes schema.history. database.history. money.fraction.digits",
+        "tables and their types are taken from the database",
+    ),
+];
+
+const MISSED: [(&str, &str); 6] = [
+    ("signal.", "no signal is read: `cdcPublisher snapshot TABLE` copies a table again"),
+    ("notification.", "none is sent: `cdcPublisher status` and the metrics tell of snapshots"),
+    ("heartbeat.action.query", "the publisher writes to no table, and its slot moves on without that"),
+    (
+        "replica.identity.autoset.values",
+        "the publisher alters no table: run ALTER TABLE … REPLICA IDENTITY for new ones",
+    ),
+    ("slot.drop.on.stop", "the slot stays until `cdcPublisher teardown`"),
+    ("database. driver.", "it is for the JDBC driver; reader.url takes libpq's parameters"),
+];
+
+/// With the values that ask for nothing, the reason and the cure.
+const REFUSED: [(&str, &str, &str, &str); 8] = [
+    (
+        "converters post.processors sourceinfo.struct.maker transaction.metadata.factory",
+        "",
+        "it names Java classes that change the messages",
+        "remove it",
+    ),
+    (
+        "topic.naming.strategy topic.delimiter",
+        "io.debezium.schema.SchemaTopicNamingStrategy .",
+        "topics and schemas are named prefix.schema.table",
+        "remove it, and set connector.topic in cdcPublisher.toml",
+    ),
+    (
+        "column.mask.hash.",
+        "",
+        "its hash is not written here, and the columns would be published as they are",
+        "remove it, and set `mask = { column = \"hash\" }` in a [[table]] block of cdcPublisher.toml",
+    ),
+    (
+        "column.propagate.source.type datatype.propagate.source.type",
+        "",
+        "schemas do not carry the database's types",
+        "remove it",
+    ),
+    (
+        "snapshot.select.statement.overrides snapshot.select.statement.overrides. snapshot.include.collection.list",
+        "",
+        "a snapshot copies all the rows that are published",
+        "remove it; `where` in a [[table]] block of cdcPublisher.toml filters rows and changes alike",
+    ),
+    (
+        "message.prefix.include.list",
+        "",
+        "what pg_logical_emit_message writes is not published in Debezium's form",
+        "remove it; outbox.prefix publishes such messages in another",
+    ),
+    ("xmin.fetch.interval.ms", "0", "source.xmin is always null", "remove it"),
+    ("slot.stream.params database.initial.statements", "", "it would change what the database sends", "remove it"),
+];
+
+pub fn judge(import: &mut Import) {
+    let among = |names: &'static str| {
+        move |key: &str| names.split(' ').any(|name| key == name || (name.ends_with('.') && key.starts_with(name)))
+    };
+    for (names, harmless, why, fix) in REFUSED {
+        for entry in import.take_where(among(names)) {
+            match entry.value.is_empty() || harmless.split(' ').any(|value| entry.is(value)) {
+                true => import.no_effect(&entry, "it asks for what is done anyway"),
+                false => import.refuse(&entry, why, fix),
+            }
+        }
+    }
+    for (names, why) in NO_EFFECT {
+        import.take_where(among(names)).iter().for_each(|entry| import.no_effect(entry, why));
+    }
+    for (names, why) in MISSED {
+        import.take_where(among(names)).iter().for_each(|entry| import.warn(entry, why));
+    }
+    for entry in import.take_where(among("message.prefix.exclude.list")) {
+        import.no_effect(&entry, "nothing that pg_logical_emit_message writes is published");
+    }
+}

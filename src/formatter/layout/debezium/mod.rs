@@ -1,0 +1,27 @@
+//! The `debezium` layout: the messages of Debezium's PostgreSQL connector, after Connect's transforms and converters.
+//!
+//! Invariant: a row's key has the bytes that Debezium gives it, so the row stays in its partition. Unlike the other
+//! layouts, this one reads the clock, and allocates for each message.
+
+mod avro;
+mod change;
+mod columns;
+mod envelope;
+mod java;
+mod json;
+mod names;
+mod node;
+mod outlet;
+mod plan;
+mod postgres;
+mod schema;
+mod stream;
+mod text;
+mod transforms;
+
+pub use change::Writer;
+pub use names::field_names;
+pub use plan::Plan;
+pub use postgres::placeholders;
+pub use stream::Stream;
+pub use transforms::added_name;

@@ -1,0 +1,225 @@
+//! The shape of a key, a value or a header: Connect's schema, and where each of its parts is taken from.
+//!
+//! Transforms rearrange these trees when a plan is made, so a message costs the same with them as without.
+
+use super::json;
+use super::schema::{Datum, Kind, Schema};
+
+#[derive(Clone, Debug)]
+pub enum Node {
+    Leaf(Schema, Slot),
+    /// The schema is that of a struct, with its fields left out.
+    Struct(Schema, When, Vec<(String, Node)>),
+}
+
+#[derive(Clone, Debug)]
+pub enum Slot {
+    Constant(Datum<'static>),
+    /// A column as values show it.
+    Column(Side, usize),
+    /// A column of the key, which no rule hides.
+    Key(Side, usize),
+    Fact(Fact),
+    /// The constant, unless the slot holds null.
+    Hidden(Box<Slot>, Datum<'static>),
+    /// The JSON in the slot's text.
+    Expanded(Box<Slot>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Old,
+    New,
+}
+
+/// What differs from one message to the next, beside its rows.
+#[derive(Clone, Copy, Debug)]
+pub enum Fact {
+    Op,
+    /// When the change was committed, or the row was copied, in units of so many nanoseconds.
+    Committed(i64),
+    /// When the message was made.
+    Now(i64),
+    Snapshot,
+    Sequence,
+    Xid,
+    Lsn,
+    /// `xid:lsn`.
+    TransactionId,
+    TotalOrder,
+    TableOrder,
+    /// Those of the END of a transaction.
+    Counts,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum When {
+    Always,
+    Never,
+    OldRow,
+    Counted,
+}
+
+/// One row, converted.
+#[derive(Default)]
+pub struct Row<'a> {
+    pub values: Vec<Datum<'a>>,
+    /// By the same places, and null outside the key.
+    pub key: Vec<Datum<'a>>,
+    /// The columns whose datum is not the database's value, with that value's text.
+    pub inexact: Vec<(usize, &'a [u8])>,
+}
+
+/// All that one message tells of.
+#[derive(Clone, Copy, Default)]
+pub struct Event<'a> {
+    pub op: &'static str,
+    pub rows: [Option<&'a Row<'a>>; 2],
+    pub xid: Option<u64>,
+    pub lsn: u64,
+    /// Where the transaction before ended.
+    pub previous: Option<u64>,
+    /// Nanoseconds since 1970.
+    pub committed: i64,
+    pub now: i64,
+    /// The change's number in its transaction, and among those of its table.
+    pub order: Option<(i64, i64)>,
+    pub counts: Option<&'a Datum<'a>>,
+}
+
+/// A message as a transform sees it.
+#[derive(Clone)]
+pub struct Record {
+    pub topic: String,
+    pub key: Option<Node>,
+    /// None for a tombstone.
+    pub value: Option<Node>,
+    pub headers: Vec<(String, Node)>,
+    /// The message is a tombstone where this column of the new row is null or empty.
+    pub emptied_by: Option<usize>,
+}
+
+impl Node {
+    pub fn text(text: &str, optional: bool) -> Self {
+        Self::Leaf(Kind::String.required().optional(optional), Slot::Constant(Datum::text(text)))
+    }
+
+    pub fn fact(schema: Schema, fact: Fact) -> Self {
+        Self::Leaf(schema, Slot::Fact(fact))
+    }
+
+    pub fn null(kind: Kind) -> Self {
+        Self::Leaf(kind.optional(), Slot::Constant(Datum::Null))
+    }
+
+    /// A struct that is always there.
+    pub fn of_fields<Name: Into<String>>(
+        name: Option<String>,
+        version: Option<u8>,
+        fields: impl IntoIterator<Item = (Name, Node)>,
+    ) -> Self {
+        let head = Schema { name, version, ..Kind::Struct(Vec::new()).required() };
+        Self::Struct(head, When::Always, fields.into_iter().map(|(name, node)| (name.into(), node)).collect())
+    }
+
+    /// The same struct as an optional one.
+    pub fn only(self, when: When) -> Self {
+        match self {
+            Self::Struct(head, _, fields) => Self::Struct(head.optional(true), when, fields),
+            leaf @ Self::Leaf(..) => leaf,
+        }
+    }
+
+    pub fn head(&mut self) -> &mut Schema {
+        let (Self::Leaf(schema, _) | Self::Struct(schema, ..)) = self;
+        schema
+    }
+
+    pub fn field(&self, name: &str) -> Option<&Self> {
+        let Self::Struct(_, _, fields) = self else { return None };
+        fields.iter().find(|(known, _)| known == name).map(|(_, node)| node)
+    }
+
+    /// Whether it is null in every message.
+    pub fn is_null(&self) -> bool {
+        matches!(self, Self::Struct(_, When::Never, _) | Self::Leaf(_, Slot::Constant(Datum::Null)))
+    }
+
+    pub fn schema(&self) -> Schema {
+        match self {
+            Self::Leaf(schema, _) => schema.clone(),
+            Self::Struct(head, _, fields) => {
+                let fields = fields.iter().map(|(name, node)| (name.clone(), node.schema()));
+                Schema { kind: Kind::Struct(fields.collect()), ..head.clone() }
+            }
+        }
+    }
+
+    /// The columns whose values it shows.
+    pub fn columns(&self) -> Vec<(Side, usize)> {
+        match self {
+            &Self::Leaf(_, Slot::Column(side, place) | Slot::Key(side, place)) => vec![(side, place)],
+            Self::Leaf(..) | Self::Struct(_, When::Never, _) => Vec::new(),
+            Self::Struct(_, _, fields) => fields.iter().flat_map(|(_, node)| node.columns()).collect(),
+        }
+    }
+
+    pub fn datum<'a>(&'a self, event: &Event<'a>) -> Datum<'a> {
+        match self {
+            Self::Leaf(_, slot) => slot.datum(event),
+            Self::Struct(_, when, fields) => {
+                let present = match when {
+                    When::Always => true,
+                    When::Never => false,
+                    When::OldRow => event.rows[Side::Old as usize].is_some(),
+                    When::Counted => event.order.is_some(),
+                };
+                if present {
+                    Datum::List(fields.iter().map(|(_, node)| node.datum(event)).collect())
+                } else {
+                    Datum::Null
+                }
+            }
+        }
+    }
+}
+
+impl Slot {
+    fn datum<'a>(&'a self, event: &Event<'a>) -> Datum<'a> {
+        let row = |side: Side| event.rows[side as usize];
+        match *self {
+            Self::Constant(ref datum) => Datum::Shared(datum),
+            Self::Column(side, place) => row(side).map_or(Datum::Null, |row| Datum::Shared(&row.values[place])),
+            Self::Key(side, place) => row(side).map_or(Datum::Null, |row| Datum::Shared(&row.key[place])),
+            Self::Fact(fact) => event.fact(fact),
+            Self::Hidden(ref slot, _) if *slot.datum(event).own() == Datum::Null => Datum::Null,
+            Self::Hidden(_, ref datum) => Datum::Shared(datum),
+            Self::Expanded(ref slot) => {
+                let datum = slot.datum(event);
+                let expanded = if let Datum::Text(text) = datum.own() { json::expanded(text) } else { None };
+                expanded.map_or(datum, Datum::Json)
+            }
+        }
+    }
+}
+
+impl<'a> Event<'a> {
+    fn fact(&self, fact: Fact) -> Datum<'a> {
+        let word = |word: &'static str| Datum::Text(word.as_bytes().into());
+        let number = |number: Option<i64>| number.map_or(Datum::Null, Datum::Int);
+        match (fact, self.previous) {
+            (Fact::Op, _) => word(self.op),
+            (Fact::Committed(unit), _) => Datum::Int(self.committed / unit),
+            (Fact::Now(unit), _) => Datum::Int(self.now / unit),
+            (Fact::Snapshot, _) => word(if self.xid.is_some() { "false" } else { "true" }),
+            (Fact::Sequence, Some(previous)) => Datum::text(format!(r#"["{previous}","{}"]"#, self.lsn)),
+            (Fact::Sequence, None) => Datum::text(format!(r#"[null,"{}"]"#, self.lsn)),
+            (Fact::Xid, _) => number(self.xid.map(|xid| xid as i64)),
+            (Fact::Lsn, _) => Datum::Int(self.lsn as i64),
+            (Fact::TransactionId, _) => self.xid.map_or(Datum::Null, |xid| Datum::text(format!("{xid}:{}", self.lsn))),
+            (Fact::TotalOrder, _) => number(self.order.map(|(total, _)| total)),
+            (Fact::TableOrder, _) => number(self.order.map(|(_, in_table)| in_table)),
+            (Fact::Counts, _) => self.counts.map_or(Datum::Null, Datum::Shared),
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! Reads what only today's catalog knows of a table's columns.
+
+use std::sync::Arc;
+
+use super::connection::Connection;
+use super::pgoutput::Relation;
+use super::sql::{list, literal};
+use crate::error::Result;
+use crate::model::Declared;
+
+/// One for each of the relation's columns. One that has been dropped or retyped since has no default and no constraint.
+pub fn read(connection: &mut Connection, relation: &Relation) -> Result<Vec<Arc<Declared>>> {
+    if relation.columns.is_empty() {
+        return Ok(Vec::new());
+    }
+    let logged = relation.columns.iter().enumerate().map(|(place, column)| {
+        format!("({place}, {}::name, {}::oid, {})", literal(&column.name), column.type_id, column.modifier)
+    });
+    let rows = connection.query(&format!(
+        "SELECT base.name, base.modifier, base.is_domain,
+                (SELECT json_agg(enumlabel ORDER BY enumsortorder) FROM pg_enum WHERE enumtypid = base.id),
+                a.attnotnull, pg_get_expr(d.adbin, 0), array_position(k.columns, a.attnum) - 1, cardinality(k.columns)
+         FROM (VALUES {columns}) logged (place, name, type, modifier)
+         LEFT JOIN pg_attribute a ON (a.attrelid, a.attname, a.atttypid) = ({table}, logged.name, logged.type)
+         LEFT JOIN pg_attrdef d ON (d.adrelid, d.adnum) = (a.attrelid, a.attnum) AND a.attgenerated = ''
+         LEFT JOIN (SELECT (i.indkey::int2[])[:i.indnkeyatts - 1] AS columns
+                    FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid
+                    WHERE i.indrelid = {table} AND i.indisunique AND i.indisvalid AND i.indpred IS NULL AND i.indexprs IS NULL
+                    ORDER BY i.indisprimary DESC, i.indisreplident DESC, c.relname LIMIT 1) k ON true
+         LEFT JOIN LATERAL (
+            WITH RECURSIVE chain (id, modifier, is_domain, depth) AS (
+                SELECT logged.type, logged.modifier, false, 0 UNION ALL
+                SELECT CASE t.typtype WHEN 'd' THEN t.typbasetype ELSE t.typelem END,
+                       CASE t.typtype WHEN 'd' THEN t.typtypmod ELSE modifier END, is_domain OR t.typtype = 'd', depth + 1
+                FROM chain JOIN pg_type t ON t.oid = id WHERE t.typtype = 'd' OR t.typoutput = 'array_out'::regproc)
+            SELECT chain.*, CASE t.typtype WHEN 'e' THEN 'enum' WHEN 'c' THEN '' ELSE t.typname END AS name
+            FROM chain JOIN pg_type t ON t.oid = id ORDER BY depth DESC LIMIT 1) base ON true
+         ORDER BY logged.place",
+        columns = list(logged),
+        table = format_args!("{}::oid", relation.id),
+    ))?;
+    let declared = rows.iter().map(|row| {
+        Ok(Arc::new(Declared {
+            type_name: row.optional(0)?.unwrap_or_default(),
+            modifier: row.optional(1)?.unwrap_or(-1),
+            is_domain: row.flag(2),
+            labels: row.json(3)?,
+            required: row.flag(4),
+            default: row.optional(5)?,
+            key_place: row.optional(6)?.zip(row.optional(7)?),
+        }))
+    });
+    declared.collect()
+}
