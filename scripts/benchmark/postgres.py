@@ -58,15 +58,7 @@ class Bench:
                 turn[PRODUCT] = runs.of_product([publisher], work.rows)
                 if connect:
                     turn[DEBEZIUM] = of_debezium(connect, database, work, f"{publisher.name}debezium")
-                note(
-                    "  "
-                    + ", ".join(
-                        f"{name} {work.rows / run.seconds:,.0f}/s ({run.cpu_seconds:.1f} CPU s)"
-                        for name, run in turn.items()
-                    )
-                )
-                for name, run in turn.items():
-                    results.setdefault(name, []).append(run)
+                runs.record(turn, work.rows, results)
         return results
 
 
@@ -86,9 +78,9 @@ def of_debezium(connect: debezium.Connect, database: Database, work: Work, name:
     }
     topics = [f"{name}.public.t{number}" for number in range(work.tables)]
     if work.snapshot:
-        return runs.of_debezium(connect, {**config, "snapshot.mode": "initial"}, topics, work.rows)
+        return runs.of_debezium(connect, name, {**config, "snapshot.mode": "initial"}, topics, work.rows)
     with copy_of_slot(database, name):
-        return runs.of_debezium(connect, {**config, "snapshot.mode": "no_data"}, topics, work.rows)
+        return runs.of_debezium(connect, name, {**config, "snapshot.mode": "no_data"}, topics, work.rows)
 
 
 def receive(database: Database) -> Run:

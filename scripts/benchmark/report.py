@@ -14,8 +14,10 @@ Compared = Mapping[str, tuple[int, Runs]]
 
 
 def table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """Leaves out the columns that are empty."""
+    kept = [place for place in range(len(head)) if any(row[place] for row in rows)]
     lines = [head, ["---", *["--:"] * (len(head) - 1)], *rows]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    return "\n".join(f"| {' | '.join(line[place] for place in kept)} |" for line in lines)
 
 
 def rate(rows: int, runs: Sequence[Run]) -> float:

@@ -34,6 +34,12 @@ def note(text: str) -> None:
     print(f"{time.strftime('%X')} {text}", file=sys.stderr, flush=True)
 
 
+def record(turn: Mapping[str, Run], rows: int, results: Runs) -> None:
+    note("  " + ", ".join(f"{name} {rows / run.seconds:,.0f}/s" for name, run in turn.items()))
+    for name, run in turn.items():
+        results.setdefault(name, []).append(run)
+
+
 def cpu_seconds(pid: int) -> float:
     times = psutil.Process(pid).cpu_times()
     return float(times.user + times.system)
@@ -95,13 +101,19 @@ def of_product(publishers: Sequence[Publisher], rows: int) -> Run:
     return run
 
 
-def of_debezium(connect: debezium.Connect, config: Mapping[str, str], topics: Sequence[str], rows: int) -> Run:
-    """The worker runs already, and its memory is the most that is resident during this run."""
-    kafka, name = connect.kafka, config["topic.prefix"]
+def of_debezium(connect: debezium.Connect, name: str, config: Mapping[str, str] | None, topics: Sequence[str], rows: int) -> Run:
+    """The worker runs already, and its memory is the most that is resident during this run.
+
+    Without a `config`, the connector exists and is stopped.
+    """
+    kafka = connect.kafka
     kafka.create_topics(topics)
     Path(f"/proc/{connect.pid}/clear_refs").write_text("5")
     cpu_before, arrived, moved = cpu_seconds(connect.pid), 0, time.monotonic()
-    connect.create(name, {**config, **debezium.TUNED})
+    if config:
+        connect.create(name, {**config, **debezium.TUNED})
+    else:
+        connect.resume(name)
     while arrived < rows:
         time.sleep(0.25 if len(topics) == 1 else 1)
         before, arrived = arrived, sum(kafka.end_offsets(topics).values())
