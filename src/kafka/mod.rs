@@ -23,6 +23,6 @@ pub use client::Detached;
 pub use cluster::{Cluster, PATIENCE};
 pub use faults::Complaints;
 pub use fetch::Record;
-pub use reading::{Isolation, Place, Reader, Scan};
+pub use reading::{Isolation, Place, Scan};
 pub use shell::shell_word;
 pub use topics::{TopicInfo, TopicSpec};

@@ -40,17 +40,16 @@ const FOLLOW_FETCH_WAIT: Duration = Duration::from_millis(250);
 pub struct Reader {
     cluster: Cluster,
     client: Client,
-    isolation: Isolation,
 }
 
 impl Cluster {
     pub fn reader(&self, isolation: Isolation) -> Result<Reader> {
-        Ok(Reader { cluster: self.clone(), client: self.client(isolation, RANGE_FETCH_WAIT)?, isolation })
+        Ok(Reader { cluster: self.clone(), client: self.client(isolation, RANGE_FETCH_WAIT)? })
     }
 
     /// A reader for ranges without an end, which costs little while nothing comes.
     pub fn follower(&self, isolation: Isolation) -> Result<Reader> {
-        Ok(Reader { cluster: self.clone(), client: self.client(isolation, FOLLOW_FETCH_WAIT)?, isolation })
+        Ok(Reader { cluster: self.clone(), client: self.client(isolation, FOLLOW_FETCH_WAIT)? })
     }
 
     /// The offset of `place` in each of these distinct partitions.
@@ -138,7 +137,7 @@ impl Cluster {
         }
         let spare = self.spare_reader().take();
         let client = spare.map_or_else(|| self.client(Isolation::Committed, RANGE_FETCH_WAIT), Ok)?;
-        let mut reader = Reader { cluster: self.clone(), client, isolation: Isolation::Committed };
+        let mut reader = Reader { cluster: self.clone(), client };
         reader.read(topic, partition, from, up_to, visit)?;
         *self.spare_reader() = Some(reader.client);
         Ok(())
@@ -146,12 +145,6 @@ impl Cluster {
 }
 
 impl Reader {
-    /// The first offset, and the one after the last that this reader may see.
-    pub fn watermarks(&self, topic: &str, partition: i32) -> Result<(i64, i64)> {
-        let offset = |place| self.cluster.offset(topic, partition, place, self.isolation);
-        Ok((offset(Place::Earliest)?, offset(Place::Latest)?))
-    }
-
     /// Visits the records at `from..up_to`. Compaction leaves holes, so the first may lie after `from`.
     pub fn read(
         &mut self,

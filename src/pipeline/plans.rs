@@ -107,13 +107,15 @@ fn warn_of_scales(table: &TableName, old: &Placement, new: &Placement, stats: &S
     }
 }
 
+type Version = (Arc<Table>, Rc<Bound>);
+
 /// The reader makes a `Table` anew for each chunk and after each DDL, so they are told by address first, and by content
 /// only when the address is new.
 #[derive(Default)]
 pub struct Plans {
     by_address: HashMap<*const Table, Rc<Bound>>,
     /// Holding a `Table` keeps its address from being used again. The newest is last.
-    by_name: HashMap<TableName, Vec<(Arc<Table>, Rc<Bound>)>>,
+    by_name: HashMap<TableName, Vec<Version>>,
     last: Option<(*const Table, Rc<Bound>)>,
 }
 
