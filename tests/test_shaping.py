@@ -276,3 +276,23 @@ def test_the_row_layout_is_the_row_or_a_tombstone(db, publisher, case, encoding)
     assert [json.loads(row.headers.get("cdc.exact", "null")) for row in rows[:2]] == [None, {"d": "infinity"}]
     if encoding == "avro":
         assert_java_agrees(publisher, rows)
+
+
+def test_a_detached_partition_of_a_masked_table_stops_the_publisher_and_does_not_leak(db, publisher):
+    db.sql(
+        "create table t (id int primary key, email text) partition by list (id); create table p partition of t default"
+    )
+    db.sql("insert into t values (1, 'hidden')")
+    publisher.configure({"table": [{"match": "public.t", "mask": {"email": "null"}}]}).catch_up()
+    db.sql("alter table t detach partition p")
+    assert "public.t has detached its partition public.p" in publisher.catch_up(code=2).stderr
+    assert publisher.messages() == []
+
+
+def test_a_block_that_is_saved_while_it_runs_holds_for_a_new_table_and_is_reported_until_then(db, publisher):
+    db.sql("create table other (id int primary key)")
+    publisher.start().configure({"table": [{"match": "public.t", "mask": {"email": "null"}}]})
+    publisher.wait_for_log('"public.t" matches no published table')
+    assert "its rules hide nothing" in publisher.run("check", code=None).stdout
+    db.sql("create table t (id int primary key, email text); insert into t values (1, 'hidden')")
+    assert [message.value["after"] for message in publisher.wait_for_messages(1)] == [{"id": 1, "email": None}]

@@ -1,6 +1,8 @@
 """Tables that come, go, or change without a trace in the log, and the `snapshot` command that mends their topics."""
 
-from replaying import assert_equal, operations, wait_for_problem
+import itertools
+
+from replaying import assert_equal, busy_table, operations, wait_for_problem
 
 JSON = {"formatter.encoding": "json"}
 
@@ -148,3 +150,74 @@ def test_the_copy_of_a_table_that_is_dropped_is_no_longer_shown(db, make_publish
     publisher.wait_for_messages(1)
     db.sql("drop table t")
     publisher.wait_until(lambda: not publisher.run("stats", "--json").json()["snapshots"], "the copy to be given up")
+
+
+def test_a_keyless_table_is_copied_although_transactions_always_overlap(private_postgres, make_publisher):
+    db = private_postgres().create_database()
+    db.sql("create table other (id int primary key)")
+    publisher = make_publisher(JSON, db=db).start()
+    with db.connect() as one, db.connect() as two:
+        sessions = itertools.cycle([one, two])
+        for session in (one, two):
+            session.execute("begin; select pg_current_xact_id()")
+        db.sql("create table whole (v int); alter table whole replica identity full; insert into whole values (7)")
+
+        def copied():
+            next(sessions).execute("commit; begin; select pg_current_xact_id()")
+            db.sql("select pg_current_xact_id()")
+            return "snapshot" in operations(publisher.messages(publisher.topic("whole"), settle=False))
+
+        publisher.wait_until(copied, "the copy")
+
+
+def test_a_table_leaves_the_publication_when_it_becomes_a_partition(db, publisher):
+    db.sql(
+        "create table parent (id int primary key) partition by list (id); create table p (like parent including all)"
+    )
+    publisher.catch_up()
+    db.sql(attach("parent", "p"))
+    publisher.catch_up()
+    assert db.sql("select prrelid::regclass::text from pg_publication_rel") == [("parent",)]
+
+
+def test_a_table_that_is_locked_or_unreadable_is_reported_and_stops_no_other(db, make_publisher):
+    db.sql("create table open (id int primary key)")
+    publisher = make_publisher({**JSON, "reader.mode": "full"})
+    publisher.catch_up()
+    for table in ("locked", "closed"):
+        db.sql(f"create table {table} (id int primary key); insert into {table} values (1)")
+    db.sql(f"revoke select on closed from {db.name}; insert into open values (1)")
+    with db.connect() as holder, holder.transaction():
+        holder.execute("lock table locked in share update exclusive mode")
+        publisher.start()
+        wait_for_problem(publisher, "public.locked is not published", "locks it")
+    wait_for_problem(publisher, "public.closed", "may not read it")
+    db.sql(f"grant select on closed to {db.name}")
+    wait_until_well(publisher)
+    publisher.wait_for_messages(3)
+    for table in ("open", "locked", "closed"):
+        assert_equal(publisher, table)
+
+
+def test_snapshot_mode_ends_although_a_table_is_dropped_before_its_turn(db, make_publisher):
+    db.sql(
+        "create table a (id int primary key); insert into a select generate_series(1, 100); create table b (like a including all)"
+    )
+    limits = {"snapshot.threads": 1, "snapshot.max_rows_per_second": 40}
+    publisher = make_publisher({**JSON, **limits, "reader.mode": "snapshot"}).start(wait=False)
+    publisher.wait_for_log("copying the tables")
+    db.sql("drop table b")
+    assert publisher.wait() == 0
+    assert_equal(publisher, "a")
+
+
+def test_a_row_that_moves_behind_the_copy_keeps_its_large_value_whatever_the_message_key(db, make_publisher):
+    busy_table(db, "t", 200)
+    publisher = make_publisher(
+        {**JSON, "reader.mode": "full", "connector.key": "table", "snapshot.max_rows_per_second": 40}
+    )
+    publisher.start().wait_for_messages(1)
+    db.sql("update t set id = 0 where id = 200")
+    publisher.run("stop", "--drain")
+    bodies = [message.value["after"]["body"] for message in publisher.messages()]
+    assert db.value("select body from t where id = 0") in bodies

@@ -74,6 +74,7 @@ def main() -> int:
 
     steps = {**_checks(), "pytest": [*pytest, f"--numprocesses={WORKERS}", "--dist=worksteal", "--durations=10"]}
     tools.chromium()
+    tools.postgres(18)
     tools.build()
     outcomes = []
     for name, command in steps.items():

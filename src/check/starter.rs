@@ -41,7 +41,7 @@ impl Wishes {
             text: self.text(&self.name.clone().unwrap_or_else(|| name_for(&server.address.database)), &tables),
             published: tables.len() - left_out,
             left_out,
-            has_password: server.address.password.is_some(),
+            has_password: server.address.password.is_some() || self.url.contains("sslpassword"),
         })
     }
 
@@ -102,6 +102,9 @@ fn name_for(database: &str) -> String {
 
 /// A TOML string of the pattern that matches this table alone.
 fn pattern(name: &TableName) -> String {
+    if name.to_string().contains('*') {
+        return quoted(&format!("/{}/", regex::escape(&name.to_string())));
+    }
     let part = |text: &str| match text.chars().all(|c| c.is_alphanumeric() || c == '_') {
         true => text.to_owned(),
         false => format!("\"{}\"", text.replace('"', "\"\"").replace("${", "$${")),

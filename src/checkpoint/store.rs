@@ -134,6 +134,14 @@ impl Store {
                 if let Some(later) = traces.checkpoint.clone().filter(|later| later.rank() > saved.checkpoint.rank()) {
                     saved.catch_up(later);
                 }
+                let cursor = saved.checkpoint.cursor;
+                let beyond = traces.position.is_some_and(|last| last.epoch >= cursor.epoch && Some(last) > cursor.last);
+                if beyond && settings.connector.delivery == config::Delivery::Guaranteed {
+                    return Err(Error::stop(
+                        "the topics hold messages beyond the last checkpoint that can be found",
+                        "`cdcPublisher checkpoint reset --from file` goes on, and may repeat them",
+                    ));
+                }
                 Found { saved: Some(saved), traces, is_stale: false }
             }
             None => Found { saved: None, traces, is_stale: false },

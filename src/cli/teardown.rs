@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use super::terminal;
 use crate::cancel::Cancel;
 use crate::config::Source;
-use crate::control::Lock;
+use crate::control::{Lock, StopMark};
 use crate::error::Result;
 use crate::pipeline::Stopped;
 
@@ -25,6 +25,8 @@ pub fn run(source: &Source, args: Args) -> Result<ExitCode> {
         &format!("The changes that slot {slot} holds will never be published. The data topics stay. Go on?"),
         args.yes,
     )?;
+    // Or cron's `start --ensure` would make everything again.
+    StopMark::of(&settings.state_dir()).set()?;
     let mut any = false;
     stopped.tear_down(|what| {
         any = true;

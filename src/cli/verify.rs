@@ -65,11 +65,12 @@ pub fn run(source: &Source, args: Args) -> Result<ExitCode> {
     };
 
     let result = overall(&reports, !args.tables.is_empty());
-    if args.json {
-        terminal::print_json(&json!({"result": result, "tables": reports}))?;
-    } else {
-        reports.iter().try_for_each(|report| terminal::print(describe(report)))?;
-    }
+    let printed = match args.json {
+        true => terminal::print_json(&json!({"result": result, "tables": reports})),
+        false => reports.iter().try_for_each(|report| terminal::print(describe(report))),
+    };
+    // The exit code is the verdict, whether or not anyone reads on.
+    printed.or_else(|error| if error == terminal::closed_pipe() { Ok(()) } else { Err(error) })?;
     match result {
         Verdict::Equal | Verdict::Repaired => Ok(ExitCode::SUCCESS),
         Verdict::Different => Ok(DIFFERENT.into()),

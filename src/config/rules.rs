@@ -2,6 +2,7 @@
 
 use regex::Regex;
 
+use super::TableBlock;
 use super::origins::Origins;
 use super::{AfterImage, Key, Layout, Mask, Pattern, Settings, ShardFunction};
 use crate::error::{Error, Result};
@@ -206,6 +207,31 @@ impl Settings {
             Some(Conflict { cause, fix, .. }) => Err(Error::settings(format!("for {table}, {cause}"), fix)),
             None => Ok(()),
         }
+    }
+
+    /// The blocks that would hide values, and match none of the tables: a mistyped name leaves the values in the clear.
+    pub fn idle_blocks<'a>(&self, tables: impl Iterator<Item = &'a TableName> + Clone) -> Vec<Error> {
+        let hides = |block: &&TableBlock| {
+            !block.mask.is_empty()
+                || block.columns.is_some()
+                || block.exclude_columns.is_some()
+                || block.filter.is_some()
+        };
+        let idle = self
+            .table_blocks
+            .iter()
+            .filter(hides)
+            .filter(|block| !tables.clone().any(|table| block.pattern.matches(table)));
+        let error = |block: &TableBlock| {
+            Error::settings(
+                format!(
+                    "the [[table]] block for \"{}\" matches no published table, so its rules hide nothing",
+                    block.pattern
+                ),
+                "write schema.table as the database spells it, letter case included, or remove the block",
+            )
+        };
+        idle.map(error).collect()
     }
 
     fn conflict(&self, table: &TableName) -> Option<Conflict> {

@@ -9,5 +9,5 @@ mod table;
 pub use change::{Change, Op, Transaction, Value, recycle};
 pub use message::{Message, Messages, Route, RouteId, Span};
 pub use position::{Cursor, Lsn, Position};
-pub use state::{Bookmark, Copy, Placement, RowKey, Storage, TableState, TableStates, TopicMark};
+pub use state::{Bookmark, Copy, Owed, Placement, RowKey, Storage, TableState, TableStates, TopicMark};
 pub use table::{Column, ColumnType, Declared, SourceType, Table, TableName};

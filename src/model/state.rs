@@ -229,12 +229,38 @@ impl TableStates {
     }
 }
 
+/// What a drain waits for: the copies, and the rows that were to be read again when the stream had caught up. Later
+/// ones are in the checkpoint, and under steady writes there are always some.
+#[derive(Default)]
+pub struct Owed(Option<Vec<(TableName, RowKey)>>);
+
+impl Owed {
+    pub fn is_paid(&mut self, states: &TableStates) -> bool {
+        let keys = self.0.get_or_insert_with(|| {
+            states.due().flat_map(|(table, state)| state.again.iter().map(|key| (table.clone(), key.clone()))).collect()
+        });
+        keys.retain(|(table, key)| states.get(table).is_some_and(|state| state.is_due() && state.again.contains(key)));
+        keys.is_empty() && states.due().all(|(_, state)| state.copy.is_none())
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn overflow(state: &mut TableState) {
         (0..=MOST_KEY_BYTES / 1000).for_each(|number| state.read_again(vec![format!("{number:01000}")]));
+    }
+
+    #[test]
+    fn a_drain_waits_for_the_keys_of_its_moment_and_no_later_ones() {
+        let (table, mut states, mut owed) = (TableName::new("s", "t"), TableStates::default(), Owed::default());
+        states.edit(&table, |state| (state.followed, state.again) = (true, [vec!["1".into()]].into()));
+        assert!(!owed.is_paid(&states));
+        states.edit(&table, |state| state.again = [vec!["2".into()]].into());
+        assert!(owed.is_paid(&states));
+        states.edit(&table, TableState::copy_whole);
+        assert!(!owed.is_paid(&states));
     }
 
     #[test]

@@ -154,12 +154,15 @@ impl<'a> Publishing<'a> {
         let mark = self.mark();
         let Self { formatter, binder, outlet, scratch, .. } = self;
         let format = |shaped: &Change<'_>| formatter.change(&bound.plan, shaped, binder, &mut outlet.batch.messages);
-        let Some(outcome) = bound.transform.apply(change, scratch, format)?.transpose()? else { return Ok(()) };
+        let Some(mut outcome) = bound.transform.apply(change, scratch, format)?.transpose()? else { return Ok(()) };
         if let Some(excess) = self.excess(mark) {
             self.formatter.withdraw();
             let key = self.key_text(&bound, change);
             return self.oversize(mark, excess, Some(&table.name), key, change);
         }
+        // Whatever the messages are keyed by, a row with a new key may have moved to where the copy has been.
+        outcome.read_again |=
+            is_rekeyed_in_part(table, change) && self.states.get(&table.name).is_some_and(|state| state.copy.is_some());
         if outcome != Outcome::default() && !replayed {
             self.follow_up(outcome, table, change)?;
         }
@@ -355,6 +358,12 @@ impl Sink for Publishing<'_> {
     fn cursor(&self) -> Cursor {
         self.outlet.batch.cursor
     }
+}
+
+#[inline]
+fn is_rekeyed_in_part(table: &Table, change: &Change<'_>) -> bool {
+    let (Some(old), Some(new)) = (change.before, change.after) else { return false };
+    table.key.iter().any(|&place| old[place] != new[place]) && new.contains(&Value::Absent)
 }
 
 pub fn needs_a_person(error: &Error) -> bool {

@@ -180,7 +180,8 @@ impl Supervisor<'_> {
             if looked.elapsed() > TICK * 10 {
                 looked = Instant::now();
                 if locked(&self.file).edited().is_some_and(|edited| chooses_other_tables(&self.settings, &edited)) {
-                    cancel.fail(Error::new(Kind::Cancelled, "the settings choose other tables"));
+                    cancel
+                        .fail(Error::new(Kind::Cancelled, "the settings choose other tables, or other rules for them"));
                 }
             }
         }
@@ -257,6 +258,7 @@ fn announce(checkpoint: &Checkpoint) {
 
 fn chooses_other_tables(before: &Settings, now: &Settings) -> bool {
     (&before.reader.tables, &before.reader.exclude) != (&now.reader.tables, &now.reader.exclude)
+        || before.table_blocks != now.table_blocks
 }
 
 fn modified(source: &Source) -> Option<SystemTime> {

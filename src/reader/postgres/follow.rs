@@ -9,7 +9,7 @@ use super::connection::Purpose;
 use super::decoder::{Event, Listener};
 use super::ranges::Exported;
 use super::server::Server;
-use super::slot::{self, Export, Lifetime};
+use super::slot::{self, Export};
 use super::stream::Stream;
 use super::survey::Survey;
 use super::watcher::Watcher;
@@ -17,13 +17,17 @@ use super::{renames, traces};
 use crate::cancel::{Cancel, TICK};
 use crate::config::Settings;
 use crate::error::Result;
-use crate::model::{Lsn, Op, TableName};
+use crate::model::{Lsn, Op, Owed, TableName};
 use crate::reader::snapshot::{Context, Copier, Start};
 use crate::reader::{Order, Sink};
 use crate::stats::Stats;
 
 /// How long a stop waits for the end of the transaction that is being read. A longer one is resumed in its middle.
 const STOP_GRACE: Duration = Duration::from_secs(1);
+/// How long the stream waits for an export, if a transaction has begun just before it. It doubles with each miss.
+const EXPORT_PATIENCE: Duration = Duration::from_secs(1);
+/// How long a copy without a stream may get nowhere before the catalog is read again.
+const STALLED: Duration = Duration::from_secs(2);
 const BUSY_PATIENCE: Duration = Duration::from_millis(2);
 
 pub struct Surroundings<'a> {
@@ -45,6 +49,7 @@ struct Follower<'a, S> {
     export: Option<(Export, Vec<TableName>)>,
     /// The transactions that must end before the next export is made.
     awaited: Option<u64>,
+    export_patience: Duration,
     stopping: Option<Instant>,
 }
 
@@ -64,13 +69,14 @@ pub fn follow(
         survey: None,
         export: None,
         awaited: None,
+        export_patience: EXPORT_PATIENCE,
         stopping: None,
     };
     if let Some(export) = fresh {
         let tables = this.copier.due_whole(this.sink);
         this.copier.copy_whole(&around.frozen(&export), &tables, Start::First, this.sink)?;
     }
-    let (mut goal, mut nudge) = (None, Nudge::default());
+    let (mut goal, mut nudge, mut owed) = (None, Nudge::default(), Owed::default());
     loop {
         around.cancel.check()?;
         match this.sink.attend()? {
@@ -88,7 +94,7 @@ pub fn follow(
         if !stream.in_transaction() {
             this.between()?;
             let caught_up = goal.is_some_and(|goal| this.sink.cursor().lsn >= goal);
-            if caught_up && this.surveyed && this.sink.states().due().next().is_none() {
+            if caught_up && this.surveyed && owed.is_paid(this.sink.states()) {
                 return Ok(());
             }
         }
@@ -109,7 +115,7 @@ pub fn follow(
 
 /// Copies the tables with no stream beside them.
 pub fn copy_only(around: &Surroundings<'_>, sink: &mut impl Sink) -> Result<()> {
-    let mut copier = around.copier();
+    let (mut copier, mut moved) = (around.copier(), Instant::now());
     while sink.states().due().next().is_some() && sink.attend()? != Order::Stop {
         let tables = copier.due_whole(sink);
         if !tables.is_empty() {
@@ -117,7 +123,16 @@ pub fn copy_only(around: &Surroundings<'_>, sink: &mut impl Sink) -> Result<()> 
             copier.copy_whole(&around.frozen(&export), &tables, Start::First, sink)?;
         }
         copier.step(Lsn(u64::MAX), sink)?;
-        if !copier.is_flowing() {
+        if copier.is_flowing() {
+            moved = Instant::now();
+        } else {
+            if moved.elapsed() > STALLED {
+                // A table may have been dropped or renamed.
+                let survey = Survey::take(&mut around.server.connect(Purpose::Sql, around.cancel)?, around.settings)?;
+                renames::check_survey(sink.states(), &survey, around.settings)?;
+                traces::absorb(sink.states(), &survey, around.settings, false);
+                moved = Instant::now();
+            }
             sink.pause(false)?;
             around.cancel.sleep(BUSY_PATIENCE)?;
         }
@@ -132,7 +147,11 @@ impl<'a> Surroundings<'a> {
     }
 
     fn frozen<'e>(&self, export: &'e Export) -> Exported<'e> {
-        Exported { tables: Published::new(self.server, self.settings), snapshot: &export.snapshot }
+        Exported {
+            tables: Published::new(self.server, self.settings),
+            snapshot: &export.snapshot,
+            rate: self.settings.snapshot.max_rows_per_second,
+        }
     }
 }
 
@@ -161,7 +180,8 @@ impl<S: Sink> Follower<'_, S> {
         }
         let tables = self.copier.due_whole(self.sink);
         if tables.is_empty() {
-            self.awaited = None;
+            // Tables that are only postponed still wait for the same transactions, or newer ones would never let up.
+            self.awaited.take_if(|_| self.sink.states().due().next().is_none());
             return Ok(());
         }
         let row = stream.sql().row("SELECT pg_snapshot_xmin(s), pg_snapshot_xmax(s) FROM pg_current_snapshot() s")?;
@@ -171,8 +191,11 @@ impl<S: Sink> Follower<'_, S> {
         }
         self.sink.pause(true)?;
         let connection = self.around.server.connect(Purpose::Replication, self.around.cancel)?;
-        let name = format!("cdc_copy_{}", connection.pid);
-        (self.export, self.awaited) = (Some((slot::create(connection, &name, Lifetime::Temporary)?, tables)), None);
+        self.awaited = None;
+        match slot::export(connection, self.export_patience)? {
+            Some(export) => (self.export, self.export_patience) = (Some((export, tables)), EXPORT_PATIENCE),
+            None => self.export_patience = (self.export_patience * 2).min(Duration::from_secs(3600)),
+        }
         Ok(())
     }
 }

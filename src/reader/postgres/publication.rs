@@ -11,7 +11,9 @@ use crate::config::{Keyless, Settings};
 use crate::error::{Error, Result};
 
 /// Altering a publication waits behind a table's other locks, and what needs a stronger one then waits behind us.
-const LOCK_TIMEOUT: &str = "SET LOCAL lock_timeout = 500";
+/// The wait must outlast `deadlock_timeout`, which is when the server has autovacuum give way.
+const LOCK_TIMEOUT: &str = "SELECT set_config('lock_timeout', (least(setting::int, 5000) + 500)::text, true) \
+    FROM pg_settings WHERE name = 'deadlock_timeout'";
 
 /// Which publication a table belongs in, or why it is in none.
 pub fn place(table: &Found, settings: &Settings) -> Result<Member> {
@@ -177,6 +179,23 @@ pub fn adjust(connection: &mut Connection, survey: &Survey, settings: &Settings)
             let statements = [alter(table.member, "DROP"), alter(wanted.filter(|_| table.owned), "ADD")];
             let statements: Vec<_> = statements.into_iter().flatten().collect();
             moves.extend((!statements.is_empty()).then(|| (table.member != Some(Member::Main), statements.join("; "))));
+        }
+    }
+    // A table that has become a partition is no longer surveyed, so nothing would take it out if it lost its key.
+    for publication in [&survey.main, &survey.inserts]
+        .into_iter()
+        .flatten()
+        .filter(|it| it.ours && !connection.standby)
+        .collect::<Vec<_>>()
+    {
+        let partitions = connection.query(&format!(
+            "SELECT format('ALTER PUBLICATION %I DROP TABLE ONLY %s', p.pubname, c.oid::regclass)
+             FROM pg_publication p JOIN pg_publication_rel r ON r.prpubid = p.oid JOIN pg_class c ON c.oid = r.prrelid
+             WHERE c.relispartition AND p.pubname = {}",
+            literal(&publication.name)
+        ))?;
+        for row in partitions {
+            moves.push((false, row.get(0)?));
         }
     }
     // Taking a table out is urgent, because the application's writes to it may be failing.

@@ -15,6 +15,7 @@ use crate::reader::snapshot::{Frozen, Rows, Whole};
 
 /// 32 MiB.
 const PAGES: u64 = 4096;
+const MOST_RANGES: u64 = 100_000;
 
 impl Export {
     /// A snapshot that no stream has to meet.
@@ -30,6 +31,8 @@ impl Export {
 pub struct Exported<'a> {
     pub tables: Published,
     pub snapshot: &'a str,
+    /// The limit of rows a second.
+    pub rate: Option<u64>,
 }
 
 impl Frozen for Exported<'_> {
@@ -41,7 +44,8 @@ impl Frozen for Exported<'_> {
         catalog.join(self.snapshot)?;
         let described = catalog.describe(tables)?;
         let whole = |detail: Described| {
-            let ranges = catalog.ranges(&detail)?;
+            // A range holds the table's lock, so under a rate limit it is about a second's worth.
+            let ranges = catalog.ranges(&detail, self.rate.map_or(PAGES, |rate| (rate / 100).clamp(1, PAGES)))?;
             Ok(Whole { table: detail.table.clone(), estimated_rows: detail.estimated_rows, ranges, detail })
         };
         described.into_iter().map(whole).collect()
@@ -77,14 +81,19 @@ impl Catalog {
         self.connection.query("ROLLBACK").map(drop)
     }
 
-    /// The size is the planner's, which takes no lock, so the last range is open. A partitioned table is one range.
-    fn ranges(&mut self, table: &Described) -> Result<Vec<Range<u64>>> {
-        let size =
-            format!("SELECT coalesce(max(relpages), 0) FROM pg_class WHERE oid = {} AND relkind = 'r'", table.id);
-        let pages = self.connection.row(&size)?.get::<i64>(0)?.try_into().unwrap_or(0u64);
-        let count = pages.div_ceil(PAGES).max(1);
+    /// The size is the planner's, which takes no lock, so the last range is open. A range of a partitioned table is
+    /// those pages of each partition.
+    fn ranges(&mut self, table: &Described, step: u64) -> Result<Vec<Range<u64>>> {
+        let row = self.connection.row(&format!(
+            "SELECT coalesce(max(greatest(l.relpages, 0)), 0), count(*) FROM pg_class c,
+             LATERAL ({LEAVES}) leaf JOIN pg_class l USING (oid) WHERE c.oid = {}",
+            table.id
+        ))?;
+        let (pages, leaves) = (row.get::<u64>(0)?, row.get::<u64>(1)?);
+        let step = (step / leaves.max(1)).max(pages.div_ceil(MOST_RANGES)).max(1);
+        let count = pages.div_ceil(step).max(1);
         Ok((0..count)
-            .map(|range| range * PAGES..if range + 1 < count { (range + 1) * PAGES } else { u64::MAX })
+            .map(|range| range * step..if range + 1 < count { (range + 1) * step } else { u64::MAX })
             .collect())
     }
 

@@ -9,16 +9,18 @@ use crate::model::{TableName, TableState, TableStates};
 /// To be called before the survey is absorbed, which would have each renamed table copied.
 pub fn check_survey(states: &TableStates, survey: &Survey, settings: &Settings) -> Result<()> {
     survey.tables.iter().try_for_each(|table| {
+        require_parents_rules(states, table.storage.id, &table.name, settings)?;
         let former = former_name(states, table.storage.id, &table.name);
-        former.map_or(Ok(()), |former| require_rules(&former, &table.name, settings))
+        former.map_or(Ok(()), |former| require_rules(&former, "has been renamed to", &table.name, settings))
     })
 }
 
 /// The log is about to give changes of the table `id` under `name`. If that is undone before the next survey, nothing
 /// else tells that the former name's topic lacks them.
 pub fn check_log(states: &mut TableStates, id: u32, name: &TableName, settings: &Settings) -> Result<()> {
+    require_parents_rules(states, id, name, settings)?;
     let Some(former) = former_name(states, id, name) else { return Ok(()) };
-    require_rules(&former, name, settings)?;
+    require_rules(&former, "has been renamed to", name, settings)?;
     states.edit(&former, |state| {
         (state.gap, state.stale) = (true, Some(format!("rows were changed after it had been renamed to {name}")));
     });
@@ -33,13 +35,24 @@ fn former_name(states: &TableStates, id: u32, name: &TableName) -> Option<TableN
     states.iter().find(|(_, state)| is_it(state)).map(|(former, _)| former.clone())
 }
 
-fn require_rules(former: &TableName, name: &TableName, settings: &Settings) -> Result<()> {
+/// A detached partition is a table of its own, with its parent's rows.
+fn require_parents_rules(states: &TableStates, id: u32, name: &TableName, settings: &Settings) -> Result<()> {
+    if states.get(name).is_some_and(|state| state.followed) {
+        return Ok(());
+    }
+    let had_it =
+        |state: &TableState| state.storage.as_ref().is_some_and(|at| at.id != id && at.files.contains_key(&id));
+    let parent = states.iter().find(|(_, state)| had_it(state));
+    parent.map_or(Ok(()), |(parent, _)| require_rules(parent, "has detached its partition", name, settings))
+}
+
+fn require_rules(former: &TableName, event: &str, name: &TableName, settings: &Settings) -> Result<()> {
     let (old, new) = (settings.table(former), settings.table(name));
     if !settings.reader.matches(name) || hides_as_much(&new, &old) {
         return Ok(());
     }
     Err(Error::settings(
-        format!("table {former} has been renamed to {name}, for which no [[table]] block hides what was hidden"),
+        format!("table {former} {event} {name}, for which no [[table]] block hides what was hidden"),
         format!(
             "give \"{name}\" a block with the same `mask`, `columns`, `exclude_columns` and `where`, or add it to \
              reader.exclude"

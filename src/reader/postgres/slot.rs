@@ -122,6 +122,19 @@ pub fn create(mut connection: Connection, name: &str, lifetime: Lifetime) -> Res
     Ok(Export { point: row.get(1)?, snapshot: row.get(2)?, holder: connection })
 }
 
+/// Makes a temporary slot for its snapshot. None if a running transaction has held it up for `patience`.
+pub fn export(mut connection: Connection, patience: Duration) -> Result<Option<Export>> {
+    connection.query(&format!("SET lock_timeout = {}", patience.as_millis()))?;
+    connection.patience = Duration::MAX;
+    let command =
+        format!("CREATE_REPLICATION_SLOT cdc_copy_{} TEMPORARY LOGICAL pgoutput EXPORT_SNAPSHOT", connection.pid);
+    let row = match connection.try_query(&command)? {
+        Err(refusal) if refusal.is_lock_timeout() => return Ok(None),
+        answer => answer?.pop().ok_or_else(malformed)?,
+    };
+    Ok(Some(Export { point: row.get(1)?, snapshot: row.get(2)?, holder: connection }))
+}
+
 /// Has standbys copy the slot, or not, where the server can do that. Needs a replication connection.
 pub fn set_failover(connection: &mut Connection, name: &str, slot: &Slot, wanted: bool) -> Result<()> {
     if connection.version >= 17 && !connection.standby && slot.failover != wanted {

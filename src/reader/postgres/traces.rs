@@ -20,10 +20,15 @@ pub fn absorb(states: &mut TableStates, survey: &Survey, settings: &Settings, fi
         states.revise(&table.name, |state| {
             let new = !std::mem::replace(&mut state.followed, true) && !first;
             let never_copied = mode != Mode::Realtime && !state.copied && state.copy.is_none() && state.aside.is_none();
-            if new || never_copied {
+            // One table that comes later must not stop the others.
+            let left_out = !first && !table.readable && mode != Mode::Snapshot;
+            if new || (never_copied && !(left_out && state.stale.is_some())) {
                 state.copy_whole();
             }
             compare(state, table, &survey.ids);
+            if left_out && state.copy.take().is_some() {
+                state.stale = Some("the publisher's role may not read it, so it has not been copied".into());
+            }
         });
     }
     for name in gone {
@@ -63,13 +68,12 @@ fn compare(state: &mut TableState, table: &Found, existing: &BTreeSet<u32>) {
 /// What has changed the rows, and whether it may have taken some away.
 fn untraced(old: &Storage, table: &Found) -> Option<(&'static str, bool)> {
     let new = &table.storage;
-    let rewritten =
-        !old.truncated && new.files.iter().any(|(id, file)| old.files.get(id).is_some_and(|old| old != file));
+    let rewritten = new.files.iter().any(|(id, file)| old.files.get(id).is_some_and(|old| old != file));
     if rewritten && old.columns != new.columns {
         Some(("an ALTER TABLE has rewritten its rows", true))
     } else if old.files.keys().any(|id| !new.files.contains_key(id)) {
         Some(("a partition has been detached or dropped", true))
-    } else if rewritten && table.partitioned {
+    } else if rewritten && table.partitioned && !old.truncated {
         Some(("a partition has been truncated or rewritten", true))
     } else if new.files.keys().any(|id| !old.files.contains_key(id) && !table.born_here.contains(id)) {
         Some(("a partition has been attached", false))

@@ -111,18 +111,21 @@ impl Watch {
     fn look(&mut self) -> Result<(Survey, bool)> {
         let mut survey = Survey::take(&mut self.connection, &self.settings)?;
         let adjusted = publication::adjust(&mut self.connection, &survey, &self.settings)?;
+        let seen = survey.ids.clone();
         if adjusted {
             survey = Survey::take(&mut self.connection, &self.settings)?;
         }
         self.preloaded.strike(&mut self.connection, &mut survey)?;
-        self.report(&survey);
+        self.report(&survey, &seen);
         Ok((survey, !adjusted))
     }
 
-    fn report(&mut self, survey: &Survey) {
+    /// `seen` are the tables that there has been a chance to add.
+    fn report(&mut self, survey: &Survey, seen: &BTreeSet<u32>) {
         let settings = &*self.settings;
-        let mut problems: Vec<(String, Error)> =
-            publication::unmatched(survey, settings).into_iter().map(|error| (error.cause.clone(), error)).collect();
+        let idle = settings.idle_blocks(survey.tables.iter().map(|table| &table.name));
+        let unmatched = publication::unmatched(survey, settings).into_iter().chain(idle);
+        let mut problems: Vec<(String, Error)> = unmatched.map(|error| (error.cause.clone(), error)).collect();
         for table in survey.tables.iter().filter(|table| table.matches) {
             let by_choice = table.unfit.is_some() && settings.reader.keyless == Keyless::Skip;
             let key = format!("unpublished {}", table.name);
@@ -132,6 +135,13 @@ impl Watch {
                 }
                 Some(error) if !by_choice => {
                     problems.push((key, error.context(format!("{} is not published", table.name))))
+                }
+                None if seen.contains(&table.storage.id) && !publication::is_followed(table, survey, settings) => {
+                    let cause =
+                        format!("{} is not published: it could not be added to the publication yet", table.name);
+                    let fix =
+                        "end the session that locks it; on a standby, run `cdcPublisher check --sql` for the primary";
+                    problems.push((key, Error::settings(cause, fix)));
                 }
                 _ => {}
             }
