@@ -69,7 +69,8 @@ def arrival(kafka: Kafka, topics: Sequence[str], rows: int) -> float:
     ends = kafka.end_offsets(topics)
     consumer = kafka.consumer()
     consumer.assign([TopicPartition(*at, OFFSET_BEGINNING) for at, end in ends.items() if end])
-    keys, times = [], set()
+    keys: list[bytes | None] = []
+    times = set()
     heard = time.monotonic()
     # A last read with a longer wait would bring any message too many.
     while (records := consumer.consume(10_000, 0.1 if len(keys) < rows else 0.3)) or len(keys) < rows:
