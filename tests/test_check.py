@@ -101,6 +101,16 @@ def test_check_finds_unfit_topics(db, kafka, make_publisher):
     )
 
 
+def test_check_asks_the_broker_about_new_topics_and_warns_of_settings_that_miss(db, kafka, make_publisher):
+    db.sql("create table people (id int primary key, email text)")
+    misspelt = {"match": "public.peple", "mask": {"email": "null"}}
+    publisher = make_publisher({"table": [misspelt], "checkpoint.dir": "conf/cdcPublisher.toml/state"})
+    assert_one_each(findings(publisher, "warning", code=0), "max_slot_wal_keep_size", "public.peple", "cannot write")
+    for setting, word in [("replication_factor=3", "running brokers"), ("topic_config={'no.such' = '1'}", "no.such")]:
+        assert_one_each(findings(publisher, "error", "--set", f"connector.{setting}", code=1), word)
+    assert [topic for topic in kafka.topics() if db.name in topic] == []
+
+
 def test_check_finds_a_broker_that_cannot_run_transactions(db, make_publisher, private_kafka):
     db.sql("create table parcels (id int primary key)")
     publisher = make_publisher(kafka=private_kafka({"transaction.state.log.replication.factor": 3}))
@@ -117,6 +127,7 @@ def test_check_leaves_a_running_publisher_alone_and_finds_a_lost_slot(db, publis
     assert publisher.run("stats", "--json").json()["failures"] == 0
     publisher.stop()
 
+    assert_one_each(findings(publisher, "error", "--set", "connector.shard_function=mod", code=1), "cannot go on")
     db.sql("select pg_drop_replication_slot(%s)", publisher.slot)
     assert_one_each(findings(publisher, "error", code=1), publisher.slot)
     db.sql("select pg_create_physical_replication_slot(%s)", publisher.slot)

@@ -43,8 +43,10 @@ pub fn check(settings: &Settings, database: &Database, cancel: &Cancel, findings
         topics.get(name).map(|topic| findings.passed(topic.check_internal()));
     }
     let missing: Vec<_> = needed.iter().filter(|name| topics.get(name).is_none()).collect();
-    for name in missing.iter().filter(|_| !settings.connector.create_topics) {
-        findings.add(Severity::Error, Topics::missing(name));
+    if settings.connector.create_topics {
+        findings.passed(cluster.try_creating(&missing.iter().map(|name| planner.spec(name)).collect::<Vec<_>>()));
+    } else {
+        missing.iter().for_each(|name| findings.add(Severity::Error, Topics::missing(name)));
     }
     let to_make = if missing.is_empty() { String::new() } else { format!(", {} of them to be made", missing.len()) };
     findings.ok(format!(

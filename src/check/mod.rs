@@ -7,6 +7,7 @@ pub mod starter;
 
 use std::sync::Arc;
 
+use rustix::fs::{Access, access};
 use serde::Serialize;
 
 use crate::cancel::Cancel;
@@ -95,11 +96,34 @@ pub fn run(settings: &Settings, unused: &[String]) -> Findings {
     unused
         .iter()
         .for_each(|line| findings.warning(line, "correct or remove it; `cdcPublisher config` lists every key"));
+    state_folder(settings, &mut findings);
     let database = postgres::check(settings, &cancel, &mut findings).unwrap_or_default();
+    idle_blocks(settings, &database, findings.about("tables"));
     kafka::check(settings, &database, &cancel, &mut findings);
     // What is said of an area that is in order may be untrue of one that is not.
     let failed: Vec<_> = AREAS.into_iter().filter(|area| findings.has_error(area)).collect();
     findings.list.retain(|finding| finding.severity != Severity::Ok || !failed.contains(&finding.area));
     findings.list.sort_by_key(|finding| (AREAS.iter().position(|area| *area == finding.area), finding.severity));
     findings
+}
+
+/// Only a warning, since the publisher may run as another user.
+fn state_folder(settings: &Settings, findings: &mut Findings) {
+    let dir = settings.state_dir();
+    let nearest = dir.ancestors().find(|folder| folder.exists());
+    if !nearest.is_some_and(|folder| folder.is_dir() && access(folder, Access::WRITE_OK).is_ok()) {
+        findings
+            .warning(format!("this user cannot write to {}", dir.display()), "set checkpoint.dir, or change its owner");
+    }
+}
+
+/// A misspelt `match` would publish what its block was to mask.
+fn idle_blocks(settings: &Settings, Database { tables, .. }: &Database, findings: &mut Findings) {
+    let patterns = settings.table_blocks.iter().map(|block| &block.pattern).filter(|_| !tables.is_empty());
+    for pattern in patterns.filter(|pattern| !tables.iter().any(|table| pattern.matches(&table.name))) {
+        findings.warning(
+            format!("the [[table]] block for \"{pattern}\" matches no table that is published"),
+            "write schema.table as the database spells it, unless the table is still to come",
+        );
+    }
 }

@@ -179,7 +179,13 @@ unsafe fn topic_results(results: &[*const c::rd_kafka_topic_result_t]) -> ByTopi
     results.iter().map(read).collect()
 }
 
-pub(super) fn create(client: &Client, specs: &[TopicSpec], timeout: Duration) -> Result<ByTopic<()>, Fault> {
+/// In a `trial` the brokers judge the request, and make nothing.
+pub(super) fn create(
+    client: &Client,
+    specs: &[TopicSpec],
+    trial: bool,
+    timeout: Duration,
+) -> Result<ByTopic<()>, Fault> {
     // SAFETY: as in `layouts`. The error buffer's length is given with it, and it is left terminated.
     unsafe {
         let mut topics = Vec::new();
@@ -199,6 +205,7 @@ pub(super) fn create(client: &Client, specs: &[TopicSpec], timeout: Duration) ->
         }
         let mut pointers: Vec<_> = topics.iter().map(|topic| topic.0).collect();
         let event = request(client, Api::RD_KAFKA_ADMIN_OP_CREATETOPICS, timeout, |options, queue| {
+            c::rd_kafka_AdminOptions_set_validate_only(options, trial.into(), ptr::null_mut(), 0);
             c::rd_kafka_CreateTopics(client.native(), pointers.as_mut_ptr(), pointers.len(), options, queue)
         })?;
         let result = c::rd_kafka_event_CreateTopics_result(event.0);

@@ -124,6 +124,14 @@ impl Cluster {
         Ok(layouts.into_keys().next().map_or(Ok(found), |name| Err((name, Fault::new(Code::UnknownTopic)))))
     }
 
+    /// Fails as `create` would, for a right, a policy or a setting, and makes nothing.
+    pub fn try_creating(&self, specs: &[TopicSpec]) -> Result<()> {
+        specs.chunks(CHANGE_BATCH).map(<[TopicSpec]>::to_vec).try_for_each(|asked| {
+            let judged = self.ask_about(PATIENCE, move |client| admin::create(client, &asked, true, PATIENCE))?;
+            self.all_done(judged, "creating", "Create", Code::TopicAlreadyExists)
+        })
+    }
+
     /// Makes the topics that are missing, and describes all of them once they can be written.
     pub fn create(&self, specs: &[TopicSpec]) -> Result<Vec<TopicInfo>> {
         let distinct: BTreeMap<_, _> = specs.iter().rev().map(|spec| (spec.name.as_str(), spec)).collect();
@@ -136,8 +144,9 @@ impl Cluster {
                 // More than once, because a topic that is still being deleted is said to exist, and then vanishes.
                 let asked = std::mem::take(&mut missing);
                 if !asked.is_empty() {
-                    let made =
-                        self.ask_about(CHANGE_PATIENCE, move |client| admin::create(client, &asked, CHANGE_PATIENCE))?;
+                    let made = self.ask_about(CHANGE_PATIENCE, move |client| {
+                        admin::create(client, &asked, false, CHANGE_PATIENCE)
+                    })?;
                     self.all_done(made, "creating", "Create", Code::TopicAlreadyExists)?;
                 }
                 Ok(self.look_up(&names)?.and_then(|found| {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::binder::Claims;
+use super::binder::{Claims, topic_spec};
 use super::plans::{Bound, allow_move, rule_change, topic_change};
 use super::{Sketch, resume};
 use crate::checkpoint::{Found, Saved, Store};
@@ -11,7 +11,7 @@ use crate::config::Settings;
 use crate::connector::Topics;
 use crate::error::Result;
 use crate::formatter::{Bindings, SchemaWant, TopicWant};
-use crate::kafka::Cluster;
+use crate::kafka::{Cluster, TopicSpec};
 use crate::model::{Route, RouteId, Table, TableState};
 use crate::reader::Session;
 use crate::stats::Stats;
@@ -43,6 +43,14 @@ impl<'a> Planner<'a> {
     /// `topics` must have looked up those of `Sketch::topic_names`.
     pub fn new(settings: &'a Settings, topics: Option<&'a Topics>) -> Self {
         Self { settings, topics, claims: Claims::default(), wanted: HashMap::new(), has_schemas: false }
+    }
+
+    /// How a start would make the topic, which is one of `wanted` or else an internal one.
+    pub fn spec(&self, name: &str) -> TopicSpec {
+        let replication_factor = self.settings.connector.replication_factor;
+        let internal =
+            || TopicSpec { name: name.into(), partitions: Some(1), replication_factor, ..TopicSpec::default() };
+        self.wanted.get(name).map_or_else(internal, |want| topic_spec(want, self.settings))
     }
 
     pub fn plan(&mut self, table: &Table, state: Option<&TableState>) -> Result<()> {
