@@ -98,7 +98,10 @@ pub fn run(settings: &Settings, unused: &[String]) -> Findings {
         .for_each(|line| findings.warning(line, "correct or remove it; `cdcPublisher config` lists every key"));
     state_folder(settings, &mut findings);
     let database = postgres::check(settings, &cancel, &mut findings).unwrap_or_default();
-    idle_blocks(settings, &database, findings.about("tables"));
+    if !database.tables.is_empty() {
+        let idle = settings.idle_blocks(database.tables.iter().map(|table| &table.name));
+        idle.into_iter().for_each(|error| findings.about("tables").add(Severity::Warning, error));
+    }
     kafka::check(settings, &database, &cancel, &mut findings);
     // What is said of an area that is in order may be untrue of one that is not.
     let failed: Vec<_> = AREAS.into_iter().filter(|area| findings.has_error(area)).collect();
@@ -114,16 +117,5 @@ fn state_folder(settings: &Settings, findings: &mut Findings) {
     if !nearest.is_some_and(|folder| folder.is_dir() && access(folder, Access::WRITE_OK).is_ok()) {
         findings
             .warning(format!("this user cannot write to {}", dir.display()), "set checkpoint.dir, or change its owner");
-    }
-}
-
-/// A misspelt `match` would publish what its block was to mask.
-fn idle_blocks(settings: &Settings, Database { tables, .. }: &Database, findings: &mut Findings) {
-    let patterns = settings.table_blocks.iter().map(|block| &block.pattern).filter(|_| !tables.is_empty());
-    for pattern in patterns.filter(|pattern| !tables.iter().any(|table| pattern.matches(&table.name))) {
-        findings.warning(
-            format!("the [[table]] block for \"{pattern}\" matches no table that is published"),
-            "write schema.table as the database spells it, unless the table is still to come",
-        );
     }
 }

@@ -151,9 +151,6 @@ impl Look<'_> {
         for error in &refused {
             findings.add(if self.slot.is_none() { Severity::Error } else { Severity::Warning }, error.clone());
         }
-        for error in settings.idle_blocks(survey.tables.iter().map(|table| &table.name)) {
-            findings.add(Severity::Warning, error);
-        }
         let mut published = Vec::new();
         for table in self.matching() {
             match publication::obstacle(table, survey, settings).filter(|_| self.streams()) {

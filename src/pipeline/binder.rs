@@ -106,15 +106,6 @@ impl<'a> Binder<'a> {
     }
 }
 
-pub fn topic_spec(want: &TopicWant, settings: &Settings) -> TopicSpec {
-    let mut config = settings.connector.topic_config.clone();
-    if want.compact {
-        config.entry("cleanup.policy".into()).or_insert_with(|| "compact".into());
-    }
-    let TopicWant { partitions, replication_factor, .. } = *want;
-    TopicSpec { name: want.topic.clone(), partitions, replication_factor, config }
-}
-
 impl Bindings for Binder<'_> {
     fn route(&mut self, want: &TopicWant) -> Result<Route> {
         let key = (want.topic.clone(), want.table.clone());
