@@ -87,5 +87,5 @@ fn time(rows: u32, mut work: impl FnMut() -> Result<()>) -> Result<f64> {
 #[test]
 fn each_piece_of_work_handles_a_whole_row() {
     let bytes: Vec<_> = measure(1).unwrap().into_iter().map(|(_, _, bytes)| bytes).collect();
-    assert!(matches!(bytes[..], [(153..), avro @ (150..), json] if json > avro), "{bytes:?}");
+    assert!(matches!(bytes[..], [150, avro, json] if avro > 150 && json > avro), "{bytes:?}");
 }
