@@ -10,6 +10,8 @@ import pytest
 
 from testbed import KafkaCluster, PostgresServer, Publisher, check_case, shared, tools
 from testbed.kafka_proxy import KafkaProxy
+from testbed.mysql import MysqlDatabase, MysqlPublisher
+from testbed.mysql_server import MysqlServer
 from testbed.process import scratch
 from testbed.proxy import Proxy
 
@@ -89,7 +91,8 @@ def make_publisher(request, kafka, cleanup):
     """Makes a publisher, by default between `db` and the shared Kafka."""
 
     def make(settings=None, *, db=None, kafka=kafka):
-        publisher = cleanup.enter_context(Publisher(db or request.getfixturevalue("db"), kafka, settings))
+        kind = MysqlPublisher if isinstance(db, MysqlDatabase) else Publisher
+        publisher = cleanup.enter_context(kind(db or request.getfixturevalue("db"), kafka, settings))
         request.node.stash.setdefault(PUBLISHERS, []).append(publisher)
         return publisher
 
@@ -128,6 +131,36 @@ def to_database(publisher, db, cleanup):
 def private_postgres(cleanup):
     """Starts a PostgreSQL server for this test alone. Takes the arguments of `PostgresServer`."""
     return lambda *settings, **options: cleanup.enter_context(closing(PostgresServer(*settings, **options))).start()
+
+
+@pytest.fixture(scope="session")
+def mysql():
+    """A MariaDB, or MySQL, that the tests of one worker share. It is started when the first needs it."""
+    with MysqlServer() as server:
+        yield server
+
+
+@pytest.fixture
+def make_mysql_db(request, kafka, cleanup):
+    """As `make_db`, on `mysql` or on the given server."""
+
+    def make(server=None):
+        database = cleanup.enter_context(MysqlDatabase(server or request.getfixturevalue("mysql")))
+        cleanup.callback(lambda: kafka.delete_topics(*(topic for topic in kafka.topics() if database.name in topic)))
+        return database
+
+    return make
+
+
+@pytest.fixture
+def mysql_db(make_mysql_db):
+    return make_mysql_db()
+
+
+@pytest.fixture
+def private_mysql(cleanup):
+    """Starts a MariaDB or MySQL server for this test alone. Takes the arguments of `MysqlServer`."""
+    return lambda *settings, **options: cleanup.enter_context(closing(MysqlServer(*settings, **options))).start()
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ import pytest
 from faults import sabotage
 from faults.check import UNSENT, Seen, check
 from faults.kinds import CRASH_POINTS
+from faults.mysql import open_mariadb
 from faults.postgres import open_postgres
 from faults.rig import Plan
 from faults.run import torture
@@ -16,8 +17,8 @@ COMMITS = ["commit-repeated-late", "commit-reply-lost", "commit-outlives-publish
 
 @pytest.fixture
 def run(kafka, cleanup):
-    def run(plan, faults, kafka=kafka):
-        source = cleanup.enter_context(open_postgres())
+    def run(plan, faults, kafka=kafka, open_source=open_postgres):
+        source = cleanup.enter_context(open_source())
         verdict = torture(source, kafka, plan, faults, seed=1).verdict
         assert verdict.is_exact, str(verdict)
         return verdict
@@ -28,6 +29,11 @@ def run(kafka, cleanup):
 def test_the_kafka_store_is_exact_through_crashes_and_faults_of_network_and_database(run):
     others = ["publisher-loses-its-disk", "fence-outlives-publisher", "kafka-cut", "database-cut", "database-kill"]
     run(Plan("kafka"), [*CRASHES, *COMMITS, *others, "write-repeated-late", "database-restart"])
+
+
+def test_mysql_is_exact_and_a_snapshot_is_whole_through_crashes(run):
+    faults = ["crash-before-commit", "crash-after-commit", "crash-chunk-published", "database-cut", "database-kill"]
+    run(Plan("kafka", snapshot="chunks"), faults, open_source=open_mariadb)
 
 
 def test_the_file_store_is_exact_and_a_snapshot_is_whole_through_crashes_in_mid_copy(run):

@@ -37,6 +37,10 @@ mod formatter {
     pub(crate) use crate::{encoding, value};
 }
 
+mod reader {
+    pub(crate) use crate::stand_in::socket;
+}
+
 use std::sync::LazyLock;
 
 use stand_in::{catalog, config, socket};

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from faults import sabotage
 from faults.kinds import KINDS
+from faults.mysql import open_mariadb, open_mysql
 from faults.postgres import open_postgres
 from faults.rig import Plan
 from faults.run import Outcome, deal, torture
@@ -17,7 +18,7 @@ from faults.source import OpenSource
 from testbed import KafkaCluster, tools
 from testbed.process import run_script
 
-SOURCES: dict[str, OpenSource] = {"postgres": open_postgres}
+SOURCES: dict[str, OpenSource] = {"postgres": open_postgres, "mariadb": open_mariadb, "mysql": open_mysql}
 
 RUNS = {
     "kafka": Plan("kafka"),

@@ -143,7 +143,7 @@ for _point, _latest in CRASH_POINTS.items():
 @kind("crash-chunk-published", 6, lambda plan: plan.snapshot is not None)
 def _(rig: Rig) -> None:
     rig.publisher.kill()
-    rig.publisher.run("snapshot", "public.documents", timeout=PATIENCE)
+    rig.publisher.run("snapshot", "*.documents", timeout=PATIENCE)
     crash_at(rig.publisher, "chunk-published", rig.chance.randint(1, 3))
     rig.start()
 

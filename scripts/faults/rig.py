@@ -87,7 +87,7 @@ class Rig:
                 return bool(fresh)
             if fresh and fresh[-1].timestamp()[1] > max(began + 1000, asked + 3000):
                 table = self.chance.choice([table for table in (*KEYED, KEYLESS) if table != QUIET])
-                self.publisher.run("snapshot", f"public.{table}", code=None)
+                self.publisher.run("snapshot", f"*.{table}", code=None)
                 asked = time.time() * 1000
             return False
 

@@ -151,6 +151,22 @@ def postgres(version: int | None = None) -> Path:
     return _installed_postgres().get(version) or from_conda(f"postgresql={version}")
 
 
+def mysql(version: str) -> Path:
+    """MySQL's server, which Debian does not have."""
+    return from_conda(f"mysql-server={version}") / "mysqld"
+
+
+def mariadb() -> Path:
+    """MariaDB's server. These packages start no service."""
+
+    def found() -> str | None:
+        return shutil.which("mariadbd") or shutil.which("mariadbd", path="/usr/sbin:/usr/libexec")
+
+    packages = "mariadb-server-core mariadb-client-core"
+    require(lambda: found() and shutil.which("my_print_defaults"), packages, "mariadb-server", "mariadb")
+    return Path(found() or "mariadbd")
+
+
 @functools.cache
 def java() -> str:
     require(lambda: _version("java", "-version") >= (17,), "default-jre-headless", "java-latest-openjdk", "openjdk")

@@ -1,6 +1,7 @@
 //! Looks at the database and Kafka as a start would, changes nothing, and goes on past each problem that it finds.
 
 mod kafka;
+mod mysql;
 mod postgres;
 mod provision;
 pub mod starter;
@@ -15,7 +16,6 @@ use crate::config::Settings;
 use crate::error::{Error, Kind, Result};
 use crate::model::Table;
 
-pub use postgres::script;
 pub use provision::Provision;
 
 /// What the look at the database leaves for the look at Kafka.
@@ -87,6 +87,11 @@ impl Findings {
     }
 }
 
+/// What the database's administrator has to run.
+pub fn script(settings: &Settings) -> Result<String> {
+    if settings.reader.is_mysql() { mysql::script(settings) } else { postgres::script(settings) }
+}
+
 const AREAS: [&str; 7] = ["settings", "server", "rights", "tables", "slot", "checkpoint", "kafka"];
 
 /// `unused` are the warnings about the keys of a foreign file.
@@ -97,7 +102,8 @@ pub fn run(settings: &Settings, unused: &[String]) -> Findings {
         .iter()
         .for_each(|line| findings.warning(line, "correct or remove it; `cdcPublisher config` lists every key"));
     state_folder(settings, &mut findings);
-    let database = postgres::check(settings, &cancel, &mut findings).unwrap_or_default();
+    let check_database = if settings.reader.is_mysql() { mysql::check } else { postgres::check };
+    let database = check_database(settings, &cancel, &mut findings).unwrap_or_default();
     if !database.tables.is_empty() {
         let idle = settings.idle_blocks(database.tables.iter().map(|table| &table.name));
         idle.into_iter().for_each(|error| findings.about("tables").add(Severity::Warning, error));

@@ -4,8 +4,7 @@ use crate::cancel::Cancel;
 use crate::config::Settings;
 use crate::error::Result;
 use crate::model::TableName;
-use crate::reader::postgres::server::Server;
-use crate::reader::postgres::survey::{Found, Survey};
+use crate::reader::{mysql, postgres};
 
 /// What the user gave, as given: `${…}` is not replaced.
 pub struct Wishes {
@@ -30,18 +29,14 @@ impl Wishes {
 
     /// `settings` are those of the draft.
     pub fn survey(&self, settings: &Settings) -> Result<Starter> {
-        let (server, mut connection) = Server::choose(settings, &Cancel::default())?;
-        let survey = Survey::take(&mut connection, settings)?;
-        if let Some(error) = crate::reader::postgres::publication::unmatched(&survey, settings).into_iter().next() {
-            return Err(error);
-        }
-        let tables: Vec<_> = survey.tables.into_iter().filter(|table| table.matches).collect();
-        let left_out = tables.iter().filter_map(hindrance).count();
+        let Seen { database, has_password, tables } =
+            if settings.reader.is_mysql() { see_mysql(settings)? } else { see_postgres(settings)? };
+        let left_out = tables.iter().filter(|table| table.hindrance.is_some()).count();
         Ok(Starter {
-            text: self.text(&self.name.clone().unwrap_or_else(|| name_for(&server.address.database)), &tables),
+            text: self.text(&self.name.clone().unwrap_or_else(|| name_for(&database)), &tables),
             published: tables.len() - left_out,
             left_out,
-            has_password: server.address.password.is_some() || self.url.contains("sslpassword"),
+            has_password: has_password || self.url.contains("sslpassword"),
         })
     }
 
@@ -50,12 +45,11 @@ impl Wishes {
             "# `cdcPublisher check` tests these settings, and `cdcPublisher config` prints them with all the defaults."
                 .into(),
             String::new(),
-            "# Names the replication slot, the publication and the topics.".into(),
+            "# Names the topics, and on PostgreSQL the replication slot and the publication.".into(),
             format!("name = {}", quoted(name)),
             String::new(),
             "[reader]".into(),
-            "# A password can come from elsewhere: postgres://user:${DB_PASSWORD}@host/database, or ${file:PATH}."
-                .into(),
+            "# A password can come from elsewhere: user:${DB_PASSWORD}@host, or ${file:PATH}.".into(),
             format!("url = {}", quoted(&self.url)),
         ];
         lines.push(match &self.tables[..] {
@@ -64,7 +58,7 @@ impl Wishes {
             patterns => format!("tables = {}", array(patterns)),
         });
         let excluded =
-            tables.iter().filter_map(|table| Some(format!("    {},  # {}", pattern(&table.name), hindrance(table)?)));
+            tables.iter().filter_map(|table| Some(format!("    {},  # {}", pattern(&table.name), table.hindrance?)));
         let excluded: Vec<_> = excluded.collect();
         if !excluded.is_empty() {
             lines.push(format!("exclude = [\n{}\n]", excluded.join("\n")));
@@ -77,14 +71,60 @@ impl Wishes {
             "# Kafka keeps each row's latest message for good, so a new consumer can rebuild the table.".into(),
             "compact = true".into(),
         ]);
-        for table in tables.iter().filter(|table| table.key.is_empty() && hindrance(table).is_none()) {
+        for table in tables.iter().filter(|table| !table.has_key && table.hindrance.is_none()) {
             lines.push(format!("\n[[table]]\nmatch = {}\ncompact = false  # it has no key", pattern(&table.name)));
         }
         lines.join("\n")
     }
 }
 
-fn hindrance(table: &Found) -> Option<&'static str> {
+struct Seen {
+    database: String,
+    has_password: bool,
+    tables: Vec<Found>,
+}
+
+struct Found {
+    name: TableName,
+    has_key: bool,
+    /// Why it cannot be published.
+    hindrance: Option<&'static str>,
+}
+
+fn see_mysql(settings: &Settings) -> Result<Seen> {
+    let (server, connection) = mysql::server::Server::choose(settings, &Cancel::default())?;
+    let catalog = &mut mysql::catalog::Catalog::new(&server, connection);
+    let survey = mysql::survey::Survey::without_binlog(catalog, &server, settings)?.require_matches(settings)?;
+    let tables = survey.tables.into_iter().map(|(name, described)| Found {
+        name,
+        has_key: !described.order.is_empty(),
+        hindrance: described.obstacle.map(|_| "system-versioned, or has a type that the binlog does not describe"),
+    });
+    let (database, has_password) =
+        (server.address.database.unwrap_or("mysql".into()), server.address.password.is_some());
+    Ok(Seen { database, has_password, tables: tables.collect() })
+}
+
+fn see_postgres(settings: &Settings) -> Result<Seen> {
+    let (server, mut connection) = postgres::server::Server::choose(settings, &Cancel::default())?;
+    let survey = postgres::survey::Survey::take(&mut connection, settings)?;
+    if let Some(error) = postgres::publication::unmatched(&survey, settings).into_iter().next() {
+        return Err(error);
+    }
+    let matching = survey.tables.iter().filter(|table| table.matches);
+    let tables = matching.map(|table| Found {
+        name: table.name.clone(),
+        has_key: !table.key.is_empty(),
+        hindrance: hindrance(table),
+    });
+    Ok(Seen {
+        database: server.address.database,
+        has_password: server.address.password.is_some(),
+        tables: tables.collect(),
+    })
+}
+
+fn hindrance(table: &postgres::survey::Found) -> Option<&'static str> {
     match &table.unfit {
         _ if !table.logged => Some("unlogged, so the log does not hold its changes"),
         Some(unfit) if unfit.generated => Some("its replica identity has a generated column"),

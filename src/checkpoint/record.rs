@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::config;
 use crate::error::{Error, Result};
-use crate::model::{Cursor, Lsn, Position, TableName, TableState};
+use crate::model::{Binlog, Cursor, Lsn, Position, TableName, TableState};
 
 pub const VERSION: u32 = 1;
 pub const HEADER: &str = "cdc.checkpoint";
@@ -25,6 +25,9 @@ pub struct Checkpoint {
     pub phase: Phase,
     #[serde(flatten)]
     pub cursor: Cursor,
+    /// For MySQL and MariaDB, whose cursor only counts transactions.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub binlog: Option<Binlog>,
     /// Counts the checkpoints of an epoch.
     pub sequence: u64,
     /// The `sequence` at which a table's state last changed.
@@ -37,8 +40,9 @@ pub struct Checkpoint {
 }
 
 /// The log that the cursor points into.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Source {
+    /// PostgreSQL's id of the cluster, or `MySQL` or `MariaDB`, which have no slot and no timeline.
     pub system: String,
     pub database: String,
     pub slot: String,
@@ -68,6 +72,7 @@ impl Checkpoint {
             source,
             phase,
             cursor,
+            binlog: None,
             sequence: 0,
             tables_at: 0,
             surveyed: false,
@@ -77,7 +82,23 @@ impl Checkpoint {
 
     /// How far the log is published, as the server counts.
     pub fn reached(&self) -> Lsn {
-        self.cursor.lsn
+        self.binlog.as_ref().map_or(self.cursor.lsn, Binlog::place)
+    }
+
+    /// The same, for people.
+    pub fn place(&self) -> String {
+        self.binlog.as_ref().map_or_else(|| self.cursor.lsn.to_string(), Binlog::to_string)
+    }
+
+    /// A set of GTIDs has no bound, and is left out if there is no room for it. The same server can tell it again
+    /// from the file and the offset.
+    pub fn header(&self) -> String {
+        let whole = encode(self);
+        if HEADER.len() + whole.len() < LARGEST_HEADER {
+            return whole;
+        }
+        let binlog = self.binlog.clone().map(|binlog| Binlog { gtids: None, ..binlog });
+        encode(&Self { binlog, skip: BTreeSet::new(), ..self.clone() })
     }
 
     /// Later checkpoints have a higher one.
@@ -95,6 +116,9 @@ impl Source {
 
 impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.slot.is_empty() {
+            return write!(f, "database {} of {}", self.database, self.system);
+        }
         write!(f, "slot {} of database {} in cluster {}", self.slot, self.database, self.system)
     }
 }
@@ -176,6 +200,13 @@ mod tests {
         checkpoint.skip =
             (0..Checkpoint::MOST_SKIPS as u32).map(|index| Position { index, ..Position::default() }).collect();
         assert!(HEADER.len() + encode(&checkpoint).len() < LARGEST_HEADER);
+
+        let gtids: Vec<_> = (0..100).map(|server| format!("{server:032x}:{}:{}", "t".repeat(32), i64::MAX)).collect();
+        let (open, gtids) = (gtids[0].parse().ok(), gtids.join(",").parse().ok());
+        let (server, file) = ("s".repeat(36), "f".repeat(255));
+        checkpoint.binlog = Some(Binlog { server, file, offset: u64::MAX, begun: u32::MAX, gtids, open });
+        assert!(HEADER.len() + checkpoint.header().len() < LARGEST_HEADER);
+        assert_eq!(decode(encode(&checkpoint).as_bytes(), "a test"), Ok(checkpoint));
     }
 
     #[test]

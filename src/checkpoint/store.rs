@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::file::{self, Contents};
 use super::headers::Traces;
-use super::record::{Checkpoint, Saved, Tables, encode};
+use super::record::{Checkpoint, Saved, Tables};
 use super::topic::{self, Entry, Reach};
 use super::witness::Witness;
 use crate::config::{self, ReadFrom, Settings};
@@ -189,10 +189,6 @@ impl Store {
         checkpoint.tables_at = if tables.is_empty() { self.checkpoint().tables_at } else { checkpoint.sequence };
         checkpoint.skip.retain(|&position| Some(position) > checkpoint.cursor.last);
         Saved { checkpoint, tables }
-    }
-
-    pub fn header(next: &Saved) -> String {
-        encode(&next.checkpoint)
     }
 
     /// What the transaction must write to the checkpoint topic.

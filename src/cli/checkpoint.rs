@@ -67,11 +67,15 @@ pub fn run(source: &Source, args: Args) -> Result<ExitCode> {
             let from = from.or(after.map(Origin::After)).expect("clap asks for one of the two");
             let _lock = Lock::exclusive(&settings)?;
             // No handler: Ctrl-C must end the question, and every step may be cut short.
-            let cursor = Stopped::new(&settings, Default::default())?.reset(from, |consequence| {
+            let checkpoint = Stopped::new(&settings, Default::default())?.reset(from, |consequence| {
                 terminal::print(consequence)?;
                 terminal::confirm("Reset the checkpoint?", yes)
             })?;
-            terminal::print(format_args!("the next start resumes at {}, in epoch {}", cursor.lsn, cursor.epoch))?;
+            terminal::print(format_args!(
+                "the next start resumes at {}, in epoch {}",
+                checkpoint.place(),
+                checkpoint.cursor.epoch
+            ))?;
         }
     }
     Ok(ExitCode::SUCCESS)
@@ -101,11 +105,12 @@ fn show(settings: &Settings, json: bool) -> Result<()> {
             followed().map(|(name, state)| (name.to_string(), json!(pending(state)))).collect();
         return terminal::print_json(&json!({
             "store": checkpoint.store, "source": checkpoint.source, "phase": checkpoint.phase, "epoch": cursor.epoch,
-            "lsn": cursor.lsn, "position": cursor.last, "skip": checkpoint.skip, "tables": tables,
+            "lsn": cursor.lsn, "binlog": checkpoint.binlog, "position": cursor.last, "skip": checkpoint.skip,
+            "tables": tables,
         }));
     }
     let resumes = match checkpoint.phase {
-        Phase::Streaming => format!("{}, in epoch {}", cursor.lsn, cursor.epoch),
+        Phase::Streaming => format!("{}, in epoch {}", checkpoint.place(), cursor.epoch),
         Phase::MakingSlot => "a slot that is yet to be made".into(),
         Phase::Copying => "no place in the log: tables are only copied".into(),
     };

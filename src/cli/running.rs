@@ -101,7 +101,7 @@ impl Running<'_> {
     /// A slot that nobody reads fills the database's disk, so no exit leaves one behind in silence.
     fn farewell(&self, view: &View) -> Option<String> {
         let reader = &self.settings.reader;
-        if reader.mode == Mode::Snapshot {
+        if reader.mode == Mode::Snapshot || reader.is_mysql() {
             return None;
         }
         let slot = &reader.slot;

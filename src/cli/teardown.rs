@@ -20,9 +20,13 @@ pub fn run(source: &Source, args: Args) -> Result<ExitCode> {
     let settings = source.load()?;
     let _lock = Lock::exclusive(&settings)?;
     let stopped = Stopped::new(&settings, Cancel::default())?;
-    let slot = &settings.reader.slot;
+    let held = if settings.reader.is_mysql() {
+        "follow the checkpoint".into()
+    } else {
+        format!("slot {} holds", settings.reader.slot)
+    };
     terminal::confirm(
-        &format!("The changes that slot {slot} holds will never be published. The data topics stay. Go on?"),
+        &format!("The changes that {held} will never be published. The data topics stay. Go on?"),
         args.yes,
     )?;
     // Or cron's `start --ensure` would make everything again.

@@ -41,13 +41,11 @@ pub fn check(settings: &Settings, origins: &Origins) -> Result<()> {
 }
 
 fn check_reader(Settings { reader, .. }: &Settings, origins: &Origins) -> Result<()> {
-    const FORMS: &str = r#"write "postgres://user@host/database" or "host=db user=cdc dbname=shop""#;
+    const FORMS: &str =
+        r#"write "postgres://user@host/database", "host=db user=cdc dbname=shop" or "mysql://user@host/database""#;
     let url = reader.url.expose();
-    if fits("(?i)^(jdbc:)?(mysql|mariadb)://", url) {
-        return Err(origins.error("reader.url", "reader.url: MySQL and MariaDB are not supported", FORMS));
-    }
-    if fits(r"(?-u)^[\w+:]+://", url) && !fits("(?i)^postgres(ql)?://", url) {
-        return Err(origins.error("reader.url", "reader.url is not a PostgreSQL URL", FORMS));
+    if fits(r"(?-u)^[\w+:]+://", url) && !fits("(?i)^(postgres(ql)?|mysql|mariadb)://", url) {
+        return Err(origins.error("reader.url", "reader.url is not a URL of PostgreSQL, MySQL or MariaDB", FORMS));
     }
     if !fits("^[a-z0-9_]{1,63}$", &reader.slot) {
         return Err(origins.wrong_value("reader.slot", "write up to 63 lower-case letters, digits and _"));

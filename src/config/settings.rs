@@ -103,6 +103,7 @@ impl From<&Settings> for Instance {
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 pub struct Reader {
     /// The database, in a form that libpq takes: `postgres://cdc@db/shop` or `host=db user=cdc dbname=shop`.
+    /// For [MySQL and MariaDB](mysql.md): `mysql://cdc@db/shop`.
     pub url: Secret,
     /// The tables to publish, as `schema.table` patterns. Unset: all user tables.
     #[serde(default)]

@@ -129,7 +129,7 @@ fn a_wrong_line_is_named_with_its_cure() {
 fn a_wrong_override_is_named() {
     for (given, cause) in [
         ("name=Shop", r#"--set: name cannot be "Shop""#),
-        ("reader.url=mysql://db/shop", "MySQL and MariaDB are not supported"),
+        ("reader.url=jdbc:mysql://db/shop", "is not a URL of PostgreSQL, MySQL or MariaDB"),
         ("reader.url=jdbc:postgresql://db/shop", "not a PostgreSQL URL"),
         ("reader.exclude=[public.a]", r#"such as ["a", "b"]"#),
         ("connector.brokers=a:1,b:99999", "broker number 2"),
@@ -325,7 +325,7 @@ fn no_secret_reaches_output_or_errors() {
         assert!(!error.to_string().contains("S3CRET"), "{error}");
     }
     for flag in
-        ["postgres://u:S3CRET@db?sslmode=require", "connector.brokers=u:S3CRET@k:1", "reader.url=mysql://u:S3CRET@db"]
+        ["postgres://u:S3CRET@db?sslmode=require", "connector.brokers=u:S3CRET@k:1", "reader.url=oracle://u:S3CRET@db"]
     {
         assert!(!load(BASE, &[flag]).unwrap_err().to_string().contains("S3CRET"));
     }

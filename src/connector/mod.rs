@@ -18,7 +18,7 @@ pub use transactions::Connector;
 use crate::budget::Share;
 use crate::checkpoint::Tables;
 use crate::kafka::TopicInfo;
-use crate::model::{Cursor, Messages};
+use crate::model::{Binlog, Cursor, Messages};
 use crate::stats::CounterId;
 
 /// A Kafka transaction may end after any batch: its cursor and tables describe exactly the messages up to there.
@@ -28,6 +28,8 @@ pub struct Batch {
     /// The routes that are new with this batch, in the order of their ids.
     pub routes: Vec<(Arc<TopicInfo>, CounterId)>,
     pub cursor: Cursor,
+    /// None if it is as in the batch before.
+    pub binlog: Option<Binlog>,
     /// Those whose state has changed.
     pub tables: Tables,
     /// The commit times of the source transactions that end in it.

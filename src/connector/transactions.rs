@@ -105,7 +105,7 @@ impl Connector {
     }
 
     fn take(&mut self, batch: Batch, spare: &Sender<Messages>) -> Result<()> {
-        let Batch { messages, routes, cursor, tables, commits, oldest, end, waiters, share: _share } = batch;
+        let Batch { messages, routes, cursor, binlog, tables, commits, oldest, end, waiters, share: _share } = batch;
         for (info, counter) in routes {
             let topic = self.producer.topic(&info.name)?;
             self.routes.push((info, topic, counter));
@@ -116,9 +116,17 @@ impl Connector {
             self.pace.late_by(Duration::from_micros(late.unwrap_or(0)));
         }
         let urgent = !(messages.list.is_empty() && tables.is_empty() && waiters.is_empty());
-        self.pace.took(messages.list.len(), urgent, cursor != self.checkpoint.cursor, end, Instant::now());
+        let binlog = binlog.filter(|binlog| self.checkpoint.binlog.as_ref() != Some(binlog));
+        self.pace.took(
+            messages.list.len(),
+            urgent,
+            cursor != self.checkpoint.cursor || binlog.is_some(),
+            end,
+            Instant::now(),
+        );
         self.store.count(messages.list.len());
         self.checkpoint.cursor = cursor;
+        self.checkpoint.binlog = binlog.or(self.checkpoint.binlog.take());
         self.tables.extend(tables);
         self.waiters.extend(waiters);
         commits.into_iter().for_each(|time| self.tally.source_commit(time));
@@ -174,7 +182,7 @@ impl Connector {
         let held = self.held.take();
         let last = held.as_ref().and_then(|held| Some((held, held.list.last()?)));
         if let Some((held, message)) = last {
-            self.send(held, message, Some(&Store::header(&next)))?;
+            self.send(held, message, Some(&next.checkpoint.header()))?;
         }
         if !self.producer.transactional {
             // Only what the brokers have acknowledged may be checkpointed.

@@ -17,14 +17,16 @@ use crate::model::{Messages, Span, Table, Value};
 #[derive(Clone)]
 pub struct JsonKey {
     table: Option<String>,
-    columns: Vec<(usize, String, Codec)>,
+    /// One without a codec is written as a bare number.
+    columns: Vec<(usize, String, Option<Codec>)>,
 }
 
 impl JsonKey {
     pub fn new(table: &Table, places: &[usize], with_table: bool) -> Self {
         let column = |&place: &usize| {
             let column = &table.columns[place];
-            (place, column.name.clone(), Codec::new(&column.kind, Timestamps::Micros, Decimals::Decimal))
+            let codec = Codec::new(&column.kind, Timestamps::Micros, Decimals::Decimal);
+            (place, column.name.clone(), (!column.is_wide_integer()).then_some(codec))
         };
         Self { table: with_table.then(|| table.name.to_string()), columns: places.iter().map(column).collect() }
     }
@@ -37,7 +39,11 @@ impl JsonKey {
         }
         for (place, name, codec) in &self.columns {
             Json::entry(out, name);
-            unclamped::<Json>(*codec, row[*place], scratch, out);
+            match (codec, row[*place]) {
+                (Some(codec), value) => unclamped::<Json>(*codec, value, scratch, out),
+                (None, Value::Text(digits)) => out.extend_from_slice(digits),
+                (None, _) => Json::null(out),
+            }
         }
         Json::end_record(out);
     }

@@ -103,7 +103,11 @@ impl Shard {
             Rule::RowKey => Self::Hash(JsonKey::new(table, &table.key, shared)),
             Rule::Hash(place) => Self::Hash(JsonKey::new(table, &[place], false)),
             Rule::Mod(place) => {
-                Self::Mod { place, integer: matches!(table.columns[place].kind, ColumnType::Int | ColumnType::Long) }
+                let column = &table.columns[place];
+                Self::Mod {
+                    place,
+                    integer: matches!(column.kind, ColumnType::Int | ColumnType::Long) || column.is_wide_integer(),
+                }
             }
         }
     }
@@ -129,7 +133,10 @@ impl Shard {
                 partition
             }
             Self::Mod { place, integer: is_integer } => match row[place] {
-                Value::Text(text) => match integer(text).filter(|_| is_integer) {
+                Value::Text(text) => match is_integer
+                    .then(|| integer(text).map(i128::from).or_else(|| str::from_utf8(text).ok()?.parse().ok()))
+                    .flatten()
+                {
                     Some(number) => number.rem_euclid(partitions.into()) as i32,
                     None => hashed(text, partitions),
                 },

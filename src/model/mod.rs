@@ -1,11 +1,13 @@
 //! What the stages hand each other. No I/O, and no type of a driver.
 
+mod binlog;
 mod change;
 mod message;
 mod position;
 mod state;
 mod table;
 
+pub use binlog::{Binlog, Gtid, Gtids, Issuer};
 pub use change::{Change, Op, Transaction, Value, recycle};
 pub use message::{Message, Messages, Route, RouteId, Span};
 pub use position::{Cursor, Lsn, Position};

@@ -5,7 +5,8 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-/// A byte offset in the source's log, written as PostgreSQL writes it: `16/B374D848`.
+/// A place in the source's log, written as PostgreSQL writes its byte offsets: `16/B374D848`. In the positions and the
+/// cursor of MySQL it counts transactions, or the bytes of rows within one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct Lsn(pub u64);
@@ -115,7 +116,7 @@ pub struct Cursor {
 
 impl Cursor {
     /// No log record starts below this, so copied rows can count on in `change` without passing a real change.
-    const FIRST_RECORD: Lsn = Lsn(1 << 20);
+    pub const FIRST_RECORD: Lsn = Lsn(1 << 20);
 
     /// The position of the next copied row, which sorts between the transactions before and after `lsn`. There is none
     /// while a transaction is published in part.
@@ -149,6 +150,7 @@ macro_rules! stored_as_text {
         }
     )*};
 }
+pub(super) use stored_as_text;
 stored_as_text!(Lsn, Position);
 
 #[cfg(test)]

@@ -107,6 +107,31 @@ impl TableState {
         self.start(Copy::default());
     }
 
+    /// The table is among those published. Unless this is the `first` look at them, one that was not is copied. So is
+    /// one that never has been, if `copies`.
+    pub fn follow(&mut self, first: bool, copies: bool) {
+        let new = !std::mem::replace(&mut self.followed, true) && !first;
+        if new || (copies && !self.copied && self.copy.is_none() && self.aside.is_none()) {
+            self.copy_whole();
+        }
+    }
+
+    /// The table is gone, or its changes no longer come. Its topic stays.
+    pub fn unfollow(&mut self, aside: Option<String>) {
+        *self = Self { placement: self.placement.take(), aside, round: self.round, gap: true, ..Self::default() };
+    }
+
+    /// Rows that wait to be read by another key cannot be found, so all are read.
+    pub fn set_key(&mut self, key: &[String]) {
+        if self.key != key {
+            self.key = key.into();
+            if !std::mem::take(&mut self.again).is_empty() {
+                self.doubted.clear();
+                self.copy_whole();
+            }
+        }
+    }
+
     pub fn start(&mut self, copy: Copy) {
         self.copy = Some(copy);
         self.round = self.round.wrapping_add(1);

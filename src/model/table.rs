@@ -81,6 +81,13 @@ pub struct Declared {
     pub key_place: Option<(usize, usize)>,
 }
 
+impl Column {
+    /// MySQL's widest integers fit only a decimal, but key and shard a row as the narrower ones do.
+    pub fn is_wide_integer(&self) -> bool {
+        matches!(self.kind, ColumnType::Decimal { .. }) && self.source_type.name == "bigint unsigned"
+    }
+}
+
 /// The type as the source declares it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SourceType {

@@ -11,7 +11,7 @@ use crate::budget::Budget;
 use crate::cancel::Cancel;
 use crate::connector::{Batch, End};
 use crate::error::{Error, Result};
-use crate::model::{Cursor, Lsn, Message, Messages, Position};
+use crate::model::{Binlog, Cursor, Lsn, Message, Messages, Position};
 
 /// The size at which a batch ends between source transactions. It ends inside one at twice this.
 const FULL: usize = 256 << 10;
@@ -25,6 +25,8 @@ pub struct Outlet {
     /// The number of messages and the cursor at the last place where the batch could have ended between transactions.
     boundary: (usize, Cursor),
     inside: bool,
+    /// With whether it has been touched since the last batch.
+    binlog: (Binlog, bool),
     /// How the batch is to end at the next boundary, whatever its size.
     hurry: Option<End>,
     sent: (Cursor, End, Instant),
@@ -43,7 +45,18 @@ impl Outlet {
         cancel: Cancel,
     ) -> Self {
         let (batch, sent) = (Batch { cursor, ..Batch::default() }, (cursor, End::Idle, Instant::now()));
-        Self { batch, boundary: (0, cursor), inside: false, hurry: None, sent, batches, spare, budget, cancel }
+        Self {
+            batch,
+            boundary: (0, cursor),
+            inside: false,
+            binlog: Default::default(),
+            hurry: None,
+            sent,
+            batches,
+            spare,
+            budget,
+            cancel,
+        }
     }
 
     /// Moves the cursor past a change, and the messages made of it.
@@ -61,6 +74,12 @@ impl Outlet {
 
     pub fn is_inside(&self) -> bool {
         self.inside
+    }
+
+    #[inline]
+    pub fn binlog(&mut self) -> &mut Binlog {
+        self.binlog.1 = true;
+        &mut self.binlog.0
     }
 
     /// Whether anything has been written since the last boundary.
@@ -89,7 +108,7 @@ impl Outlet {
     /// After a read: says how the batch is to end, if it is to end now. `unsaved` says that a state has changed.
     pub fn after_read(&mut self, idle: bool, unsaved: bool) -> Option<End> {
         let (batch, (cursor, end, at)) = (&self.batch, self.sent);
-        let has_news = unsaved || batch.cursor != cursor || !batch.waiters.is_empty();
+        let has_news = unsaved || self.binlog.1 || batch.cursor != cursor || !batch.waiters.is_empty();
         let due = if idle {
             (has_news || end == End::Between).then_some(End::Idle)
         } else {
@@ -123,6 +142,7 @@ impl Outlet {
         headers.clear();
         bytes.clear();
         (self.boundary, self.hurry, self.sent) = ((0, cursor), None, (cursor, end, Instant::now()));
-        self.batches.send(Batch { end, share: Some(share), ..batch }).map_err(|_| Error::cancelled())
+        let binlog = std::mem::take(&mut self.binlog.1).then(|| self.binlog.0.clone());
+        self.batches.send(Batch { end, binlog, share: Some(share), ..batch }).map_err(|_| Error::cancelled())
     }
 }

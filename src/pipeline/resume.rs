@@ -48,10 +48,9 @@ pub fn decide(Found { saved, traces, is_stale }: Found, session: &Session<'_>, s
              checkpoint reset --from headers` goes on from those that it has",
         ));
     }
-    // Headers without a slot are what `teardown` leaves.
     let from_headers = traces
         .checkpoint
-        .filter(|_| session.has_slot())
+        .filter(|_| !session.was_torn_down())
         .map(|checkpoint| Saved { checkpoint: Checkpoint { surveyed: false, ..checkpoint }, tables: Tables::new() });
     if saved.is_none() && from_headers.is_some() {
         tracing::warn!("the checkpoint is gone: resuming from the data topics' headers, without the tables' states");
@@ -79,7 +78,7 @@ pub fn decide(Found { saved, traces, is_stale }: Found, session: &Session<'_>, s
         (Phase::Streaming | Phase::MakingSlot, true) => {
             return Err(Error::settings(
                 format!(
-                    "publisher {} has a replication slot, which reader.mode = \"snapshot\" would leave unread",
+                    "publisher {} has a place in the log, which reader.mode = \"snapshot\" would leave unread",
                     settings.name
                 ),
                 "copy with `cdcPublisher snapshot TABLE`, or under another name, or run `cdcPublisher teardown` first",

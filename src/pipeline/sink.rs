@@ -17,7 +17,9 @@ use crate::config::{OnOversize, OnTableError, Settings};
 use crate::connector::End;
 use crate::error::{Error, Kind, Result};
 use crate::formatter::{Formatter, Notice, Outcome, Reason};
-use crate::model::{Change, Cursor, Lsn, Op, Position, Table, TableName, TableState, TableStates, Transaction, Value};
+use crate::model::{
+    Binlog, Change, Cursor, Lsn, Op, Position, Table, TableName, TableState, TableStates, Transaction, Value,
+};
 use crate::reader::{Order, Sink};
 use crate::stats::{Level, Stats};
 use crate::transform::Scratch;
@@ -296,7 +298,7 @@ impl Sink for Publishing<'_> {
     }
 
     #[inline]
-    fn commit(&mut self, transaction: Transaction, position: Position, end: Lsn) -> Result<()> {
+    fn seal(&mut self, transaction: Transaction, position: Position, end: Lsn) -> Result<()> {
         self.pass(position, |this, _| {
             this.formatter.end((transaction, position, end), &mut this.binder, &mut this.outlet.batch.messages)?;
             this.formatter.commit(transaction, position, &mut this.binder, &mut this.outlet.batch.messages)
@@ -304,8 +306,12 @@ impl Sink for Publishing<'_> {
         if self.outlet.has_written() {
             self.outlet.batch.commits.push(transaction.committed_at);
         }
-        self.outlet.reach(end);
-        self.settle()
+        Ok(())
+    }
+
+    #[inline]
+    fn binlog(&mut self) -> &mut Binlog {
+        self.outlet.binlog()
     }
 
     fn progress(&mut self, lsn: Lsn) {

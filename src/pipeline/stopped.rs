@@ -103,7 +103,7 @@ impl Stopped {
     }
 
     /// Sets a new restart point, once `agree` has been told what may be lost or repeated.
-    pub fn reset(mut self, origin: Origin, agree: impl FnOnce(&str) -> Result<()>) -> Result<Cursor> {
+    pub fn reset(mut self, origin: Origin, agree: impl FnOnce(&str) -> Result<()>) -> Result<Checkpoint> {
         let Self { hold, settings, stats, cancel } = &mut self;
         if settings.reader.mode == Mode::Snapshot {
             return Err(Error::settings(
@@ -139,7 +139,7 @@ impl Stopped {
         let chosen = match origin {
             Origin::Slot | Origin::Now => None,
             Origin::Beginning | Origin::After(_) => {
-                let start = session.has_slot().then(|| session.slot_start()).transpose()?;
+                let start = session.slot_start()?;
                 checkpoint.cursor = wanted_cursor(origin, epoch, start, latest, settings)?;
                 if let (Origin::After(_), Some(known)) = (origin, &known)
                     && checkpoint.cursor.last.map(place) == latest.map(place)
@@ -158,30 +158,33 @@ impl Stopped {
         if let Some(chosen) = &chosen {
             resume::require_source(chosen, &source, settings)?;
             checkpoint.source = chosen.source.clone();
-            checkpoint.cursor.lsn = chosen.cursor.lsn;
+            (checkpoint.cursor.lsn, checkpoint.binlog) = (chosen.cursor.lsn, chosen.binlog.clone());
             checkpoint.cursor.last = chosen.cursor.last.map(|last| Position { epoch, ..last });
             if let Some(known) = known.as_ref().filter(|known| known.cursor.last == chosen.cursor.last) {
                 checkpoint.cursor.lsn = checkpoint.cursor.lsn.max(known.cursor.lsn);
+                checkpoint.binlog.clone_from(&known.binlog);
             }
         }
         if origin == Origin::Now {
             checkpoint.phase = Phase::MakingSlot;
         } else {
-            let start = session.slot_start()?;
-            checkpoint.cursor.lsn = checkpoint.cursor.lsn.max(start);
-            checkpoint.cursor.last.take_if(|last| last.commit < start);
+            session.keep_within_log(&mut checkpoint)?;
             session.require_continuity(&checkpoint)?;
             checkpoint.source = source;
         }
         // A mirror of the topics can lack what the checkpoint knows to be published.
         let may_lag = origin == Origin::Headers && chosen.as_ref().is_some_and(|chosen| chosen.cursor.last < latest);
-        let published = if may_lag { chosen } else { known.or(chosen) }.map(|checkpoint| checkpoint.cursor.lsn);
-        let to = (origin != Origin::Now).then_some(checkpoint.cursor.lsn);
+        let published = if may_lag { chosen } else { known.or(chosen) };
+        // The offsets of two servers' binlogs do not compare.
+        let server = |checkpoint: &Checkpoint| checkpoint.binlog.as_ref().map(|binlog| binlog.server.clone());
+        let published = published.as_ref().filter(|published| server(published) == server(&checkpoint));
+        let to = (origin != Origin::Now).then_some(&checkpoint);
         agree(&consequence(published, to))?;
 
+        let gap = origin == Origin::Slot
+            || published.zip(to).is_none_or(|(published, to)| published.reached() < to.reached());
         checkpoint.surveyed = old.as_ref().is_some_and(|old| old.checkpoint.surveyed);
         let mut states = TableStates::new(old.map(|old| old.tables).unwrap_or_default());
-        let gap = origin == Origin::Slot || published.zip(to).is_none_or(|(published, to)| published < to);
         states.edit_all(|state| state.start_over(gap));
         let store = Store::open(settings, &cluster, checkpoint.clone())?;
         let mut connector = Connector::new(settings, producer, store, stats.clone());
@@ -192,7 +195,7 @@ impl Stopped {
             checkpoint.phase = Phase::Streaming;
             connector.save(checkpoint.clone(), states.take_unsaved())?;
         }
-        Ok(checkpoint.cursor)
+        Ok(checkpoint)
     }
 
     /// Tells `done` of each thing that is gone. The slot goes first, and needs no Kafka: it is what fills the disk.
@@ -258,21 +261,22 @@ fn nothing_in(place: &str) -> Error {
 }
 
 /// `published` is how far the log is known to be in Kafka, and `to` the new restart point, unless that is now.
-fn consequence(published: Option<Lsn>, to: Option<Lsn>) -> String {
+fn consequence(published: Option<&Checkpoint>, to: Option<&Checkpoint>) -> String {
+    let order = published.map(Checkpoint::reached).cmp(&to.map(Checkpoint::reached));
     let mend = "`cdcPublisher verify --repair` or `cdcPublisher snapshot` mends the topics";
-    match (published, to) {
+    match (published.map(Checkpoint::place), to.map(Checkpoint::place)) {
         (_, None) => format!(
-            "The slot is made anew. Every change that is not published yet, deletes included, is lost; if there are any, {mend}."
+            "Publishing resumes at the present moment. Every change that is not published yet, deletes included, is lost; if there are any, {mend}."
         ),
         (None, Some(to)) => format!(
             "Publishing resumes at {to}. How far it had got is unknown, so changes may be repeated or lost; {mend}."
         ),
-        (Some(published), Some(to)) if published < to => {
+        (Some(published), Some(to)) if order.is_lt() => {
             format!(
                 "Publishing resumes at {to}. Changes since {published} that the topics lack, if there are any, are lost; {mend}."
             )
         }
-        (Some(published), Some(to)) if published > to => {
+        (Some(published), Some(to)) if order.is_gt() => {
             format!("Publishing resumes at {to}. The changes up to {published} are repeated.")
         }
         (Some(_), Some(to)) => {

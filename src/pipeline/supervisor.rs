@@ -251,7 +251,7 @@ fn announce(checkpoint: &Checkpoint) {
     match checkpoint.phase {
         Phase::Copying => tracing::info!("copying the tables of database {}", checkpoint.source.database),
         Phase::MakingSlot | Phase::Streaming => {
-            tracing::info!("streaming database {} from {}", checkpoint.source.database, checkpoint.cursor.lsn);
+            tracing::info!("streaming database {} from {}", checkpoint.source.database, checkpoint.place());
         }
     }
 }

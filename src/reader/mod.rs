@@ -1,15 +1,24 @@
 //! Reads a database: its log, and copies of its tables, merged into one ordered sequence of calls to a `Sink`.
 
+mod lease;
+pub mod mysql;
 pub mod postgres;
 mod session;
 pub mod snapshot;
+mod socket;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use session::{Hold, Reader, Session, database, describe, tail};
 
 use crate::error::{Error, Result};
-use crate::model::{Change, Cursor, Lsn, Op, Position, Table, TableName, TableStates, Transaction, Value};
+use crate::model::{Binlog, Change, Cursor, Lsn, Op, Position, Table, TableName, TableStates, Transaction, Value};
+
+/// How long a stop waits for the end of the transaction that is being read. A longer one is resumed in its middle.
+const STOP_GRACE: Duration = Duration::from_secs(1);
+/// How long a reader waits for the log while it has other work.
+const BUSY_PATIENCE: Duration = Duration::from_millis(2);
 
 /// What the operator wants of the reader.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,7 +36,18 @@ pub trait Sink {
     /// A message that the application wrote straight into the log.
     fn emitted(&mut self, content: &[u8], position: Position, transaction: Option<Transaction>) -> Result<()>;
 
-    fn commit(&mut self, transaction: Transaction, position: Position, end: Lsn) -> Result<()>;
+    /// Follows a transaction's last change. `progress` and `settle` must come next.
+    fn seal(&mut self, transaction: Transaction, position: Position, end: Lsn) -> Result<()>;
+
+    #[inline]
+    fn commit(&mut self, transaction: Transaction, position: Position, end: Lsn) -> Result<()> {
+        self.seal(transaction, position, end)?;
+        self.progress(end);
+        self.settle()
+    }
+
+    /// MySQL's place, which is checkpointed with the cursor, and must be moved together with it.
+    fn binlog(&mut self) -> &mut Binlog;
 
     /// Between transactions: every one that commits below `lsn` has been handed over.
     fn progress(&mut self, lsn: Lsn);

@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Sink, postgres};
+use super::{Sink, mysql, postgres};
 use crate::cancel::Cancel;
 use crate::checkpoint::{Checkpoint, Durable, Source};
 use crate::config::Settings;
@@ -17,6 +17,7 @@ macro_rules! each {
     ($this:expr, $reader:ident => $call:expr) => {
         match $this {
             Self::Postgres($reader) => $call,
+            Self::Mysql($reader) => $call,
         }
     };
 }
@@ -24,6 +25,7 @@ macro_rules! each {
 /// What outlasts a failed attempt: above all the lock that keeps a second instance waiting.
 pub enum Hold {
     Postgres(Box<postgres::session::Hold>),
+    Mysql(Box<mysql::session::Hold>),
 }
 
 impl Hold {
@@ -34,6 +36,9 @@ impl Hold {
         cancel: &Cancel,
         busy: impl FnMut(Duration) -> Result<()>,
     ) -> Result<Self> {
+        if settings.reader.is_mysql() {
+            return Ok(Self::Mysql(mysql::session::Hold::take(settings, stats, cancel, busy)?.into()));
+        }
         Ok(Self::Postgres(postgres::session::Hold::take(settings, stats, cancel, busy)?.into()))
     }
 
@@ -44,7 +49,9 @@ impl Hold {
 
     /// To be called when the settings choose other tables.
     pub fn forget_tables(&mut self) {
-        each!(self, hold => hold.forget_tables())
+        if let Self::Postgres(hold) = self {
+            hold.forget_tables();
+        }
     }
 
     /// Drops what the publisher has made in the database, and says what it dropped.
@@ -55,6 +62,7 @@ impl Hold {
 
 pub enum Session<'a> {
     Postgres(Box<postgres::session::Session<'a>>),
+    Mysql(Box<mysql::session::Session<'a>>),
 }
 
 impl<'a> Session<'a> {
@@ -66,6 +74,9 @@ impl<'a> Session<'a> {
         cancel: &'a Cancel,
     ) -> Result<Self> {
         Ok(match hold {
+            Hold::Mysql(hold) => {
+                Self::Mysql(mysql::session::Session::open(Some(hold), settings, stats, cancel)?.into())
+            }
             Hold::Postgres(hold) => {
                 Self::Postgres(postgres::session::Session::open(hold, settings, stats, cancel)?.into())
             }
@@ -74,6 +85,9 @@ impl<'a> Session<'a> {
 
     /// Without the lock, and so beside a running publisher. It can judge a checkpoint, and cannot publish.
     pub fn observe(settings: &'a Arc<Settings>, stats: &'a Arc<Stats>, cancel: &'a Cancel) -> Result<Self> {
+        if settings.reader.is_mysql() {
+            return Ok(Self::Mysql(mysql::session::Session::open(None, settings, stats, cancel)?.into()));
+        }
         Ok(Self::Postgres(postgres::session::Session::observe(settings, stats, cancel)?.into()))
     }
 
@@ -81,6 +95,7 @@ impl<'a> Session<'a> {
     pub fn postgres(&self) -> Option<&postgres::session::Session<'a>> {
         match self {
             Self::Postgres(session) => Some(session),
+            Self::Mysql(_) => None,
         }
     }
 
@@ -90,12 +105,27 @@ impl<'a> Session<'a> {
 
     /// Whether the database keeps its log for this publisher.
     pub fn has_slot(&self) -> bool {
-        each!(self, session => session.has_slot())
+        matches!(self, Self::Postgres(session) if session.has_slot())
+    }
+
+    /// Whether checkpoints on the data topics are only what `teardown` has left.
+    pub fn was_torn_down(&self) -> bool {
+        match self {
+            Self::Postgres(session) => !session.has_slot(),
+            Self::Mysql(session) => session.was_torn_down(),
+        }
     }
 
     /// Stops a first start that would leave out a table, or harm one.
     pub fn require_fit_tables(&self) -> Result<()> {
-        each!(self, session => session.require_fit_tables())
+        let mut refusals = each!(self, session => session.refusals()).into_iter();
+        let Some(mut first) = refusals.next() else { return Ok(()) };
+        let others: Vec<_> = refusals.map(|error| error.cause).collect();
+        first.cause.extend(others.iter().take(10).map(|cause| format!("\n  also: {cause}")));
+        if others.len() > 10 {
+            first.cause += &format!("\n  and {} more, which `cdcPublisher check` lists", others.len() - 10);
+        }
+        Err(first)
     }
 
     /// The tables that are to be published.
@@ -103,9 +133,9 @@ impl<'a> Session<'a> {
         each!(self, session => session.tables())
     }
 
-    /// Starts following which tables match, unless that is being done.
+    /// Starts keeping the publications to the tables that match, unless that is being done.
     pub fn watch(&mut self) -> Result<()> {
-        each!(self, session => session.watch())
+        if let Self::Postgres(session) = self { session.watch() } else { Ok(()) }
     }
 
     /// To be called after the fence: makes sure that this is still the instance with the lock.
@@ -115,12 +145,29 @@ impl<'a> Session<'a> {
 
     /// Stops if there is a slot, for when there is no checkpoint.
     pub fn require_no_slot(&self) -> Result<()> {
-        each!(self, session => session.require_no_slot())
+        if let Self::Postgres(session) = self { session.require_no_slot() } else { Ok(()) }
     }
 
-    /// The first place that the slot can still deliver.
-    pub fn slot_start(&self) -> Result<Lsn> {
-        each!(self, session => session.slot_start())
+    /// The first place that the slot can still deliver, if there is a slot.
+    pub fn slot_start(&self) -> Result<Option<Lsn>> {
+        match self {
+            Self::Postgres(session) if session.has_slot() => session.slot_start().map(Some),
+            _ => Ok(None),
+        }
+    }
+
+    /// Moves a checkpoint that has no place, or one before the slot's, to the first place that can still be read.
+    pub fn keep_within_log(&self, checkpoint: &mut Checkpoint) -> Result<()> {
+        match self {
+            Self::Postgres(session) => {
+                let start = session.slot_start()?;
+                checkpoint.cursor.lsn = checkpoint.cursor.lsn.max(start);
+                checkpoint.cursor.last.take_if(|last| last.commit < start);
+            }
+            Self::Mysql(session) if checkpoint.binlog.is_none() => checkpoint.binlog = Some(session.oldest()?),
+            Self::Mysql(_) => {}
+        }
+        Ok(())
     }
 
     /// Stops unless the log goes on from the checkpoint without a gap.
@@ -130,13 +177,14 @@ impl<'a> Session<'a> {
 
     /// Clears away an earlier slot, and makes what must be older than the next.
     pub fn prepare_slot(&mut self) -> Result<()> {
-        each!(self, session => session.prepare_slot())
+        if let Self::Postgres(session) = self { session.prepare_slot() } else { Ok(()) }
     }
 
     /// Has the checkpoint start at the present end of the log.
     pub fn make_slot(&mut self, checkpoint: &mut Checkpoint) -> Result<()> {
         match self {
             Self::Postgres(session) => checkpoint.cursor.lsn = session.make_slot()?,
+            Self::Mysql(session) => session.start_now(checkpoint)?,
         }
         Ok(())
     }
@@ -149,18 +197,20 @@ impl<'a> Session<'a> {
     pub fn into_reader(self, checkpoint: &Checkpoint) -> Result<Reader<'a>> {
         Ok(match self {
             Self::Postgres(session) => Reader::Postgres(session.into_reader(checkpoint)?.into()),
+            Self::Mysql(session) => Reader::Mysql(session.into_reader(checkpoint)?.into()),
         })
     }
 }
 
 pub enum Reader<'a> {
     Postgres(Box<postgres::session::Reader<'a>>),
+    Mysql(Box<mysql::session::Reader<'a>>),
 }
 
 impl Reader<'_> {
     /// What tells the database how much it may forget.
     pub fn confirmer(&self) -> Box<dyn Fn(Durable) + Send> {
-        each!(self, reader => Box::new(reader.confirmer()))
+        if let Self::Postgres(reader) = self { Box::new(reader.confirmer()) } else { Box::new(drop) }
     }
 
     /// Runs until the sink orders a stop, or all that was asked for is read.
@@ -170,13 +220,16 @@ impl Reader<'_> {
 
     /// Sends the last confirmation.
     pub fn close(self) {
-        each!(self, reader => reader.close())
+        if let Self::Postgres(reader) = self {
+            reader.close();
+        }
     }
 }
 
 /// The matching tables as the catalog has them now. Takes no lock, and changes nothing.
 pub fn describe(settings: &Settings, cancel: &Cancel) -> Result<Vec<Arc<Table>>> {
-    postgres::session::describe(settings, cancel)
+    let describe = if settings.reader.is_mysql() { mysql::session::describe } else { postgres::session::describe };
+    describe(settings, cancel)
 }
 
 /// Hands over each change that is committed from now on, until `show` breaks off, and leaves nothing behind. `begin`
@@ -187,11 +240,17 @@ pub fn tail(
     begin: impl FnOnce(&[TableName]),
     show: impl FnMut(&Arc<Table>, &Change<'_>) -> Result<ControlFlow<()>>,
 ) -> Result<()> {
+    if settings.reader.is_mysql() {
+        return mysql::passing::follow(settings, cancel, begin, show);
+    }
     postgres::passing::Passing::prepare(settings, cancel)?.follow(cancel, begin, show)
 }
 
 /// For reading tables beside a publisher. Takes no lock, and changes nothing.
 pub fn database(settings: &Settings, cancel: &Cancel) -> Result<Arc<dyn super::snapshot::Database>> {
+    if settings.reader.is_mysql() {
+        return Ok(Arc::new(mysql::chunks::Chunks::new(&mysql::server::Server::choose(settings, cancel)?.0, settings)));
+    }
     let (server, _) = postgres::server::Server::choose(settings, cancel)?;
     Ok(Arc::new(postgres::chunks::Published::new(&server, settings)))
 }

@@ -1,6 +1,5 @@
 //! Where PostgreSQL is and how to log in, as `reader.url` and libpq's other sources say.
 
-use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -12,19 +11,9 @@ use super::parameters::Parameters;
 use super::tls::Tls;
 use crate::config::Settings;
 use crate::error::{Error, Result};
+use crate::reader::socket::Host;
 
 const DEFAULT_SOCKET_FOLDERS: [&str; 2] = ["/tmp", "/var/run/postgresql"];
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Host {
-    /// `name` is what certificates and the password file go by. It is looked up unless there is an `ip`.
-    Tcp {
-        name: String,
-        ip: Option<String>,
-        port: u16,
-    },
-    Unix(PathBuf),
-}
 
 impl Host {
     /// The host and the port.
@@ -35,16 +24,6 @@ impl Host {
                 let folder = path.parent().and_then(Path::to_str).filter(|it| !DEFAULT_SOCKET_FOLDERS.contains(it));
                 (folder.unwrap_or("localhost").into(), path.extension().unwrap_or_default().to_string_lossy().into())
             }
-        }
-    }
-}
-
-impl fmt::Display for Host {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Tcp { name, port, .. } if name.contains(':') => write!(f, "[{name}]:{port}"),
-            Self::Tcp { name, port, .. } => write!(f, "{name}:{port}"),
-            Self::Unix(path) => path.display().fmt(f),
         }
     }
 }

@@ -8,15 +8,15 @@ use std::time::Duration;
 use bytes::BytesMut;
 use postgres_protocol::message::frontend;
 
-use super::address::{Address, Host};
+use super::address::Address;
 use super::login::Login;
 use super::recoder::Recoder;
 use super::refusal::Refusal;
-use super::socket::Socket;
 use super::tls::{self, Mode, Started};
 use super::wire::{Fields, Filled, Inbox, malformed};
 use crate::cancel::Cancel;
 use crate::error::{Error, Kind, Result};
+use crate::reader::socket::{Host, Socket};
 
 /// How long the server may stay silent in an ordinary statement.
 const PATIENCE: Duration = Duration::from_secs(30);

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use super::socket::Socket;
 use crate::cancel::{Cancel, TICK};
 use crate::checkpoint::Durable;
+use crate::reader::socket::Socket;
 
 const EVERY: Duration = Duration::from_millis(900);
 

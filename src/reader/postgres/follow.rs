@@ -19,16 +19,11 @@ use crate::config::Settings;
 use crate::error::Result;
 use crate::model::{Lsn, Op, Owed, TableName};
 use crate::reader::snapshot::{Context, Copier, Start};
-use crate::reader::{Order, Sink};
+use crate::reader::{BUSY_PATIENCE, Order, STOP_GRACE, Sink};
 use crate::stats::Stats;
 
-/// How long a stop waits for the end of the transaction that is being read. A longer one is resumed in its middle.
-const STOP_GRACE: Duration = Duration::from_secs(1);
 /// How long the stream waits for an export, if a transaction has begun just before it. It doubles with each miss.
 const EXPORT_PATIENCE: Duration = Duration::from_secs(1);
-/// How long a copy without a stream may get nowhere before the catalog is read again.
-const STALLED: Duration = Duration::from_secs(2);
-const BUSY_PATIENCE: Duration = Duration::from_millis(2);
 
 pub struct Surroundings<'a> {
     pub server: &'a Server,
@@ -115,29 +110,16 @@ pub fn follow(
 
 /// Copies the tables with no stream beside them.
 pub fn copy_only(around: &Surroundings<'_>, sink: &mut impl Sink) -> Result<()> {
-    let (mut copier, mut moved) = (around.copier(), Instant::now());
-    while sink.states().due().next().is_some() && sink.attend()? != Order::Stop {
-        let tables = copier.due_whole(sink);
-        if !tables.is_empty() {
-            let export = Export::without_slot(around.server.connect(Purpose::Sql, around.cancel)?)?;
-            copier.copy_whole(&around.frozen(&export), &tables, Start::First, sink)?;
-        }
-        copier.step(Lsn(u64::MAX), sink)?;
-        if copier.is_flowing() {
-            moved = Instant::now();
-        } else {
-            if moved.elapsed() > STALLED {
-                // A table may have been dropped or renamed.
-                let survey = Survey::take(&mut around.server.connect(Purpose::Sql, around.cancel)?, around.settings)?;
-                renames::check_survey(sink.states(), &survey, around.settings)?;
-                traces::absorb(sink.states(), &survey, around.settings, false);
-                moved = Instant::now();
-            }
-            sink.pause(false)?;
-            around.cancel.sleep(BUSY_PATIENCE)?;
-        }
-    }
-    Ok(())
+    let whole = |copier: &mut Copier<'_>, tables: &[TableName], sink: &mut _| {
+        let export = Export::without_slot(around.server.connect(Purpose::Sql, around.cancel)?)?;
+        copier.copy_whole(&around.frozen(&export), tables, Start::First, sink)
+    };
+    around.copier().run_alone(sink, whole, |states| {
+        let survey = Survey::take(&mut around.server.connect(Purpose::Sql, around.cancel)?, around.settings)?;
+        renames::check_survey(states, &survey, around.settings)?;
+        traces::absorb(states, &survey, around.settings, false);
+        Ok(())
+    })
 }
 
 impl<'a> Surroundings<'a> {

@@ -8,10 +8,11 @@ use postgres_protocol::authentication::sasl::{ChannelBinding, SCRAM_SHA_256, SCR
 use postgres_protocol::message::frontend;
 use secrecy::{ExposeSecret, SecretString};
 
-use super::address::{Address, Binding, Host};
+use super::address::{Address, Binding};
 use super::passfile;
 use super::wire::{Fields, malformed};
 use crate::error::{Error, Result};
+use crate::reader::socket::Host;
 
 pub struct Login<'a> {
     address: &'a Address,

@@ -26,7 +26,6 @@ mod renames;
 pub mod server;
 pub mod session;
 pub mod slot;
-mod socket;
 pub mod sql;
 pub mod stream;
 pub mod survey;

@@ -1,6 +1,6 @@
 //! Picks one server of those in `reader.url`, so that all connections of a run go to the same one.
 
-use super::address::{Address, Host, Wanted};
+use super::address::{Address, Wanted};
 use super::connection::{Connection, Purpose};
 use super::recoder::Recoder;
 use super::slot::Timeline;
@@ -8,6 +8,7 @@ use crate::cancel::Cancel;
 use crate::config::{Charset, Settings};
 use crate::error::{Error, Kind, Result};
 use crate::model::Lsn;
+use crate::reader::socket::Host;
 
 #[derive(Clone, Debug)]
 pub struct Server {

@@ -45,7 +45,7 @@ impl Hold {
     /// Has `cancel` raised if the lock is lost from now on. False if it is lost already.
     pub fn renew(&mut self, cancel: &Cancel) -> bool {
         self.watcher.take_if(|watcher| watcher.has_failed());
-        self.lock.guard(cancel).is_ok()
+        self.lock.lease.guard(cancel).is_ok()
     }
 
     /// To be called when the settings choose other tables.
@@ -152,17 +152,9 @@ impl<'a> Session<'a> {
         &mut self.catalog.connection
     }
 
-    /// Stops a first start that would leave out a table, or harm one.
-    pub fn require_fit_tables(&self) -> Result<()> {
+    pub fn refusals(&self) -> Vec<Error> {
         let judge = if self.streams() { publication::refusals } else { publication::unmatched };
-        let mut refusals = judge(&self.survey, self.settings).into_iter();
-        let Some(mut first) = refusals.next() else { return Ok(()) };
-        let others: Vec<_> = refusals.map(|error| error.cause).collect();
-        first.cause.extend(others.iter().take(10).map(|cause| format!("\n  also: {cause}")));
-        if others.len() > 10 {
-            first.cause += &format!("\n  and {} more, which `cdcPublisher check` lists", others.len() - 10);
-        }
-        Err(first)
+        judge(&self.survey, self.settings)
     }
 
     /// The tables that are published, or will be once our publications are made.
@@ -185,7 +177,7 @@ impl<'a> Session<'a> {
 
     /// To be called after the fence: makes sure that this is still the instance with the lock, and frees the slot.
     pub fn claim(&mut self) -> Result<()> {
-        self.hold()?.lock.verify()?;
+        self.hold()?.lock.lease.verify()?;
         if self.streams() {
             self.slot = Slot::find_free(&mut self.catalog.connection, &self.settings.reader.slot, self.cancel)?;
         }

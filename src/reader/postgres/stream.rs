@@ -3,7 +3,6 @@
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
-use super::address::Host;
 use super::catalog::Catalog;
 use super::connection::Connection;
 use super::decoder::{Decoder, Event, Listener};
@@ -17,6 +16,7 @@ use crate::cancel::Cancel;
 use crate::config::Settings;
 use crate::error::{Error, Result};
 use crate::model::{Cursor, Lsn};
+use crate::reader::socket::Host;
 
 /// After this much silence the server is asked for a sign of life, and has `DEAD` to give it.
 const QUIET: Duration = Duration::from_secs(2);

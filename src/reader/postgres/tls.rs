@@ -16,10 +16,10 @@ use openssl::x509::{X509, X509Ref, X509VerifyResult};
 use secrecy::{ExposeSecret, SecretString};
 
 use super::parameters::Parameters;
-use super::socket::Socket;
 use super::wire::malformed;
 use crate::cancel::locked;
 use crate::error::{Error, Result};
+use crate::reader::socket::Socket;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd)]
 pub enum Mode {

@@ -18,13 +18,9 @@ pub fn absorb(states: &mut TableStates, survey: &Survey, settings: &Settings, fi
     for table in survey.tables.iter().filter(wanted) {
         gone.remove(&table.name);
         states.revise(&table.name, |state| {
-            let new = !std::mem::replace(&mut state.followed, true) && !first;
-            let never_copied = mode != Mode::Realtime && !state.copied && state.copy.is_none() && state.aside.is_none();
             // One table that comes later must not stop the others.
             let left_out = !first && !table.readable && mode != Mode::Snapshot;
-            if new || (never_copied && !(left_out && state.stale.is_some())) {
-                state.copy_whole();
-            }
+            state.follow(first, mode != Mode::Realtime && !(left_out && state.stale.is_some()));
             compare(state, table, &survey.ids);
             if left_out && state.copy.take().is_some() {
                 state.stale = Some("the publisher's role may not read it, so it has not been copied".into());
@@ -33,22 +29,12 @@ pub fn absorb(states: &mut TableStates, survey: &Survey, settings: &Settings, fi
     }
     for name in gone {
         let still_wanted = survey.tables.iter().any(|table| table.matches && table.name == name);
-        states.revise(&name, |state| {
-            let aside = still_wanted.then(|| "it is no longer in the publication".into());
-            let placement = state.placement.take();
-            *state = TableState { placement, aside, round: state.round, gap: true, ..TableState::default() };
-        });
+        states.revise(&name, |state| state.unfollow(still_wanted.then(|| "it is no longer in the publication".into())));
     }
 }
 
 fn compare(state: &mut TableState, table: &Found, existing: &BTreeSet<u32>) {
-    if state.key != table.key {
-        state.key.clone_from(&table.key);
-        if !std::mem::take(&mut state.again).is_empty() {
-            state.doubted.clear();
-            state.copy_whole();
-        }
-    }
+    state.set_key(&table.key);
     let Some(old) = state.storage.replace(table.storage.clone()) else { return };
     let new = &table.storage;
     if old.id != new.id && existing.contains(&old.id) {

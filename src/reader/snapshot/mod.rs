@@ -21,15 +21,17 @@ pub use source::{Chunk, Database, Frozen, Read, Tables, Want, Whole};
 pub use whole::Start;
 pub use worker::Context;
 
-use super::Sink;
+use super::{BUSY_PATIENCE, Order, Sink};
 use crate::config::SnapshotMethod;
 use crate::error::Result;
-use crate::model::{Change, Lsn, Table, TableName, TableState};
+use crate::model::{Change, Lsn, Table, TableName, TableState, TableStates};
 use crate::stats::Stats;
 
 /// Small tables are read long before the stream lets them out, so many more jobs wait than read.
 const MOST_JOBS: usize = 64;
 const POSTPONE: Duration = Duration::from_millis(250);
+/// How long a copy without a stream may get nowhere before the catalog is read again.
+const STALLED: Duration = Duration::from_secs(2);
 /// The stream calls `step` after each transaction, which is far more often than a chunk can come.
 const LOOK_EVERY: Duration = Duration::from_millis(1);
 
@@ -90,6 +92,35 @@ impl<'a> Copier<'a> {
         whole::copy(&self.context, frozen, tables, start, self.stats, sink)?;
         // Those that are still due could not be read.
         self.postpone(tables);
+        Ok(())
+    }
+
+    /// Copies all that is due with no stream beside it. `whole` is to copy the tables that it is given, and `survey`
+    /// to find those that have been dropped or renamed.
+    pub fn run_alone<S: Sink>(
+        mut self,
+        sink: &mut S,
+        whole: impl Fn(&mut Self, &[TableName], &mut S) -> Result<()>,
+        survey: impl Fn(&mut TableStates) -> Result<()>,
+    ) -> Result<()> {
+        let mut moved = Instant::now();
+        while sink.states().due().next().is_some() && sink.attend()? != Order::Stop {
+            let tables = self.due_whole(sink);
+            if !tables.is_empty() {
+                whole(&mut self, &tables, sink)?;
+            }
+            self.step(Lsn(u64::MAX), sink)?;
+            if self.is_flowing() {
+                moved = Instant::now();
+            } else {
+                if moved.elapsed() > STALLED {
+                    survey(sink.states())?;
+                    moved = Instant::now();
+                }
+                sink.pause(false)?;
+                self.context.cancel.sleep(BUSY_PATIENCE)?;
+            }
+        }
         Ok(())
     }
 

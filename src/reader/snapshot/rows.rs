@@ -20,6 +20,25 @@ impl Rows {
         self.count += 1;
     }
 
+    /// `write` appends the text of a column's value, or returns false for NULL.
+    #[inline]
+    pub fn push_with<T>(
+        &mut self,
+        columns: &[T],
+        mut write: impl FnMut(&T, &mut Vec<u8>) -> Result<bool>,
+    ) -> Result<()> {
+        self.push_packed(&(columns.len() as u16).to_be_bytes());
+        for column in columns {
+            self.bytes.extend_from_slice(&u32::MAX.to_be_bytes());
+            let start = self.bytes.len();
+            if write(column, &mut self.bytes)? {
+                let length = (self.bytes.len() - start) as u32;
+                self.bytes[start - 4..start].copy_from_slice(&length.to_be_bytes());
+            }
+        }
+        Ok(())
+    }
+
     pub fn count(&self) -> usize {
         self.count
     }

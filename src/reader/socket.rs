@@ -1,7 +1,9 @@
 //! A socket to the server whose every wait can be called off, and which one thread can write while another reads.
 
+use std::fmt;
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{Shutdown, ToSocketAddrs};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -9,8 +11,28 @@ use openssl::ssl::{self, ErrorCode, Ssl, SslStream};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use socket2::{Domain, SockAddr, TcpKeepalive, Type};
 
-use super::address::Host;
 use crate::cancel::{Cancel, TICK, locked};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Host {
+    /// `name` is what certificates and the password file go by. It is looked up unless there is an `ip`.
+    Tcp {
+        name: String,
+        ip: Option<String>,
+        port: u16,
+    },
+    Unix(PathBuf),
+}
+
+impl fmt::Display for Host {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp { name, port, .. } if name.contains(':') => write!(f, "[{name}]:{port}"),
+            Self::Tcp { name, port, .. } => write!(f, "{name}:{port}"),
+            Self::Unix(path) => path.display().fmt(f),
+        }
+    }
+}
 
 #[derive(Clone)]
 pub struct Socket {

@@ -1,0 +1,124 @@
+"""MariaDB or MySQL as the source of a torture run."""
+
+import secrets
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+import pymysql
+
+from faults.source import KEYED, TABLES, Entry, Row, Source, Values
+from testbed import Kafka, Publisher
+from testbed.mysql import MysqlDatabase, MysqlPublisher
+from testbed.mysql_server import MysqlServer, rows_of
+from testbed.publisher import Settings
+
+LEDGER = """
+create database ledger;
+create table ledger.counter as select 0 as commits;
+create table ledger.commits (xid bigint primary key, number bigint);
+create table ledger.changes (
+    line bigint auto_increment primary key, xid bigint,
+    name varchar(20), op varchar(6), id bigint, stamp bigint, amount int, digest char(32)
+)
+"""
+
+COMMIT = """
+update ledger.counter set commits = commits + 1;
+insert into ledger.commits select @xid, commits from ledger.counter;
+commit
+"""
+
+
+def _triggers(table: str) -> Iterator[str]:
+    record = f"insert into ledger.changes (xid, name, op, id, stamp, amount, digest) values (@xid, '{table}'"
+    gone = f"{record}, 'delete', old.id, null, null, null)"
+    values = "new.id, new.stamp, new.amount, md5(new.body))"
+    bodies = {
+        "insert": f"{record}, 'insert', {values}",
+        "delete": gone,
+        "update": f"""begin
+            if old.id <> new.id then {gone}; end if;
+            {record}, if(old.id <> new.id, 'insert', 'update'), {values};
+        end""",
+    }
+    return (f"create trigger {table}_{op} after {op} on {table} for each row {body}" for op, body in bodies.items())
+
+
+class MysqlSession:
+    def __init__(self, database: MysqlDatabase) -> None:
+        self._connection = database.connect(init_command="set session transaction isolation level read committed")
+
+    def execute(self, statement: str, *parameters: object) -> None:
+        if statement == "begin":
+            statement = f"set @xid = {secrets.randbits(62)}; begin"
+        rows_of(self._connection, statement, *parameters)
+
+    def load(self, table: str, rows: Iterable[Values]) -> None:
+        self._connection.cursor().executemany(f"insert into {table} values (%s, %s, %s, %s)", list(rows))
+
+    def commit(self) -> None:
+        rows_of(self._connection, COMMIT)
+
+    def close(self) -> None:
+        self._connection.close()
+
+
+class MysqlSource:
+    mishaps = (pymysql.OperationalError, pymysql.InterfaceError, pymysql.IntegrityError)
+
+    def __init__(self, server: MysqlServer) -> None:
+        self.server = server
+        self._database = database = MysqlDatabase(server)
+        self.url = database.url
+        database.sql(LEDGER)
+        for table in TABLES:
+            key = "primary key" if table in KEYED else ""
+            database.sql(f"create table {table} (id bigint {key}, stamp bigint, amount int, body mediumtext)")
+            for trigger in _triggers(table):
+                database.sql(trigger)
+
+    def session(self) -> MysqlSession:
+        return MysqlSession(self._database)
+
+    def publisher(self, kafka: Kafka, settings: Settings) -> Publisher:
+        return MysqlPublisher(self._database, kafka, settings)
+
+    def end_a_session(self, choose: Callable[[Sequence[int]], int]) -> None:
+        if sessions := self._database.sessions():
+            # It may have ended by itself.
+            with suppress(pymysql.OperationalError):
+                self.server.sql(f"kill {choose(sessions)}")
+
+    def commits(self) -> int:
+        return int(self.server.sql("select commits from ledger.counter")[0][0])
+
+    def ledger(self) -> Iterator[Entry]:
+        query = """
+            select number, name, op, id, stamp, amount, digest from ledger.changes left join ledger.commits using (xid)
+            order by number, line
+        """
+        for number, table, op, key, *row in self.server.sql(query):
+            yield Entry(number, table, op, key, None if op == "delete" else Row(*row))
+
+    def rows(self, table: str) -> Iterator[tuple[int, Row]]:
+        for key, *row in self.server.sql(f"select id, stamp, amount, md5(body) from {self._database.name}.{table}"):
+            yield key, Row(*row)
+
+
+@contextmanager
+def _open(version: str | None) -> Iterator[Source]:
+    # A server that is killed keeps its binlog and its tables in step only if it writes both at each commit.
+    with MysqlServer({"sync_binlog": 1, "innodb_flush_log_at_trx_commit": 1}, version=version) as server:
+        yield MysqlSource(server)
+
+
+@contextmanager
+def open_mariadb(_: int | None = None) -> Iterator[Source]:
+    with _open(None) as source:
+        yield source
+
+
+@contextmanager
+def open_mysql(version: int | None = None) -> Iterator[Source]:
+    with _open(str(version or "8.4")) as source:
+        yield source

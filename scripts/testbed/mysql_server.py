@@ -1,0 +1,168 @@
+"""A MariaDB or MySQL server of one's own, to start, stop and break."""
+
+import os
+import secrets
+import shutil
+import signal
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import pymysql
+from pymysql.constants import CLIENT
+
+from testbed import tools
+from testbed.ports import free_port
+from testbed.process import Process, scratch, unprivileged, wait_until
+
+Row = tuple[Any, ...]
+
+SETTINGS: Mapping[str, object] = {
+    "bind_address": "127.0.0.1",
+    "skip_name_resolve": "ON",
+    "character_set_server": "utf8mb4",
+    "log_bin": "binlog",
+    "relay_log": "relay",
+    "binlog_format": "ROW",
+    "binlog_row_metadata": "FULL",
+    "log_slave_updates": "ON",
+    "max_allowed_packet": "64M",
+    "performance_schema": "OFF",
+    # No test cuts the power, and a killed server loses nothing that the kernel has.
+    "sync_binlog": 0,
+    "innodb_flush_log_at_trx_commit": 2,
+}
+MARIADB: Mapping[str, object] = {"innodb_log_file_size": "32M"}
+MYSQL: Mapping[str, object] = {"gtid_mode": "ON", "enforce_gtid_consistency": "ON", "mysqlx": "OFF"}
+
+
+def rows_of(connection: "pymysql.Connection[Any]", statements: str, *parameters: object) -> list[Row]:
+    """Runs statements, and returns the rows of the last."""
+    with connection.cursor() as cursor:
+        cursor.execute(statements, parameters or None)
+        rows = list(cursor.fetchall())
+        while cursor.nextset():
+            rows = list(cursor.fetchall())
+        return rows
+
+
+class MysqlServer:
+    """Made stopped; `start`, or a `with` block, runs it. `settings` are read again at each start.
+
+    It is MariaDB, unless `version` or TESTBED_MYSQL names a version of MySQL.
+    """
+
+    process: Process
+
+    def __init__(self, settings: Mapping[str, object] | None = None, *, version: str | None = None) -> None:
+        self.version = version or os.environ.get("TESTBED_MYSQL")
+        self.is_mariadb = not self.version
+        self._program = tools.mysql(self.version) if self.version else tools.mariadb()
+        self.folder = scratch("mysql")
+        self.socket = self.folder / "socket"
+        self.port = free_port()
+        own = MARIADB if self.is_mariadb else MYSQL
+        self.settings = {**SETTINGS, **own, "server_id": self.port, **(settings or {})}
+        self._account = unprivileged()
+        if self._account:
+            os.chown(self.folder, self._account.pw_uid, self._account.pw_gid)
+
+    def start(self) -> Self:
+        places = [f"--datadir={self.folder / 'data'}", f"--tmpdir={self.folder}"]
+        if not (self.folder / "data").exists():
+            if self.is_mariadb:
+                options = ["--auth-root-authentication-method=normal", "--skip-test-db", "--innodb-log-file-size=32M"]
+                self._spawn(tools.program("mariadb-install-db"), *places, *options).finish()
+            else:
+                self._spawn(self._program, *places, "--initialize-insecure", "--skip-log-bin").finish(180)
+        settings = {**self.settings, "port": self.port, "socket": self.socket}
+        options = [f"--{name}" if value is None else f"--{name}={value}" for name, value in settings.items()]
+        self.process = self._spawn(self._program, *places, *options)
+        self.process.wait_until(self._accepts_connections, "the database to start")
+        return self
+
+    def connect(self, **options: Any) -> "pymysql.Connection[Any]":
+        """In autocommit mode, as root unless told otherwise."""
+        usual = {"unix_socket": str(self.socket), "user": "root", "client_flag": CLIENT.MULTI_STATEMENTS}
+        every: dict[str, Any] = {**usual, "charset": "utf8mb4", "autocommit": True, "ssl_disabled": True, **options}
+        return pymysql.connect(**every)
+
+    def sql(self, statements: str, *parameters: object) -> list[Row]:
+        """Runs statements as root, and returns the rows of the last."""
+        with self.connect() as connection:
+            return rows_of(connection, statements, *parameters)
+
+    def binlog_end(self) -> tuple[str, int]:
+        is_old = self.is_mariadb or self.version == "8.0"
+        file, offset, *_ = self.sql("show master status" if is_old else "show binary log status")[0]
+        return file, offset
+
+    def purge(self) -> None:
+        """Removes all binlog files but the last. A file that is still being read or synchronised stays for a moment."""
+        statements = f"purge binary logs to '{self.binlog_end()[0]}'; show binary logs"
+        wait_until(lambda: len(self.sql(statements)) == 1, "the binlog to be purged")
+
+    def replica(self) -> "MysqlServer":
+        """A running read-only server that follows this one by GTIDs, from the start of its binlog."""
+        replica = MysqlServer({**self.settings, "server_id": free_port()}, version=self.version).start()
+        user = f"r{secrets.token_hex(4)}"
+        self.sql(f"create user {user}; grant replication slave on *.* to {user}")
+        place = f"host = '127.0.0.1', _port = {self.port}, _user = '{user}'"
+        if self.is_mariadb:
+            change = f"change master to master_{place.replace(' _', ' master_')}, master_use_gtid = slave_pos"
+        else:
+            change = f"change replication source to source_{place.replace(' _', ' source_')}, source_auto_position = 1"
+        replica.sql(f"{change}; start replica; set global read_only = 1")
+        return replica
+
+    def catch_up_with(self, primary: "MysqlServer") -> None:
+        variable, wait = (
+            ("gtid_binlog_pos", "master_gtid_wait")
+            if self.is_mariadb
+            else ("gtid_executed", "wait_for_executed_gtid_set")
+        )
+        [(gtids,)] = primary.sql(f"select @@global.{variable}")
+        if self.sql(f"select {wait}(%s, 60)", gtids) != [(0,)]:
+            raise tools.BedError(f"the replica did not catch up:\n{self.process.log[-4000:]}")
+
+    def promote(self) -> None:
+        self.sql("stop replica; reset replica all; set global read_only = 0")
+
+    def stop(self) -> None:
+        self.process.signal(signal.SIGTERM)
+        self.process.wait()
+
+    def restart(self, settings: Mapping[str, object] | None = None) -> None:
+        self.stop()
+        self.settings.update(settings or {})
+        self.start()
+
+    def kill(self) -> None:
+        self.process.kill()
+
+    def freeze(self) -> None:
+        self.process.freeze()
+
+    def thaw(self) -> None:
+        self.process.thaw()
+
+    def close(self) -> None:
+        if hasattr(self, "process"):
+            self.process.close()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _spawn(self, program: str | Path, *arguments: str) -> Process:
+        return Process([program, "--no-defaults", *arguments], self.folder / "log", account=self._account)
+
+    def _accepts_connections(self) -> bool:
+        try:
+            self.connect().close()
+        except pymysql.OperationalError:
+            return False
+        return True

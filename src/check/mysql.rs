@@ -1,0 +1,181 @@
+//! MySQL and MariaDB: the server, the account's rights and the tables.
+
+use std::collections::BTreeSet;
+
+use super::{Database, Findings, Severity};
+use crate::cancel::Cancel;
+use crate::config::{Mode, Settings, SnapshotMethod};
+use crate::error::{Error, Result};
+use crate::reader::mysql::catalog::Catalog;
+use crate::reader::mysql::connection::Flavor;
+use crate::reader::mysql::continuity;
+use crate::reader::mysql::horizon::NEEDS_PROCESS;
+use crate::reader::mysql::server::Server;
+use crate::reader::mysql::sql::{self, identifier};
+use crate::reader::mysql::stream::Log;
+use crate::reader::mysql::survey::Survey;
+use crate::stats::units::{printable, several, time};
+
+const DAY: f64 = 86_400.0;
+
+/// A right that the account lacks.
+struct Lack {
+    severity: Severity,
+    /// Completes "the account may not".
+    what: String,
+    grant: String,
+}
+
+struct Look<'a> {
+    settings: &'a Settings,
+    cancel: &'a Cancel,
+    server: Server,
+    catalog: Catalog,
+    /// As SQL.
+    account: String,
+}
+
+pub fn script(settings: &Settings) -> Result<String> {
+    let cancel = Cancel::default();
+    let mut look = Look::new(settings, &cancel)?;
+    let survey = look.survey().ok();
+    let mut lines: Vec<_> = look.lacks(survey.as_ref())?.into_iter().map(|lack| lack.grant).collect();
+    let wrong = if look.streams() { look.catalog.connection.missettings()? } else { Vec::new() };
+    let remark = |error: &Error| format!("-- {}: {}", error.cause, error.fix.as_deref().unwrap_or_default());
+    lines.extend(wrong.iter().map(|wrong| wrong.statement.clone().unwrap_or_else(|| remark(&wrong.error))));
+    if look.server.flavor == Flavor::Mariadb && wrong.iter().any(|wrong| wrong.statement.is_some()) {
+        lines.push("-- Set the same in my.cnf, or a restart undoes it.".into());
+    }
+    let body = if lines.is_empty() { "-- Nothing is missing.".into() } else { lines.join("\n") };
+    let account = printable(&look.account);
+    Ok(format!(
+        "-- For the publisher {}, which logs in as {account}. Run this as an administrator.\n\n{body}",
+        settings.name
+    ))
+}
+
+pub fn check(settings: &Settings, cancel: &Cancel, findings: &mut Findings) -> Option<Database> {
+    let mut look = findings.about("server").passed(Look::new(settings, cancel))?;
+    let judged = look.server(findings);
+    findings.passed(judged)?;
+    let survey = findings.about("tables").passed(look.survey());
+    for Lack { severity, what, grant } in findings.about("rights").passed(look.lacks(survey.as_ref()))? {
+        findings.add(severity, Error::stop(format!("account {} may not {what}", look.account), grant));
+    }
+    findings.ok(format!("account {} has what it needs to start", look.account));
+    let readable = !findings.has_error("server") && !findings.has_error("rights");
+
+    let (survey, findings) = (survey?, findings.about("tables"));
+    survey.refusals(settings).into_iter().for_each(|error| findings.add(Severity::Error, error));
+    if survey.tables.is_empty() && settings.reader.tables.is_empty() {
+        findings.warning("the database has no table to publish yet", "check reader.url and reader.exclude");
+    }
+    if look.streams() {
+        let cascades = findings.passed(survey.cascades(&mut look.catalog.connection))?;
+        cascades.into_iter().for_each(|error| findings.add(Severity::Warning, error));
+    }
+    let tables: Vec<_> = survey.published().map(|described| described.table.clone()).collect();
+    findings.ok(format!("{} to publish", several(tables.len(), "table")));
+    Some(Database { tables, readable })
+}
+
+impl<'a> Look<'a> {
+    fn new(settings: &'a Settings, cancel: &'a Cancel) -> Result<Self> {
+        let (server, mut connection) = Server::choose(settings, cancel)?;
+        let row = connection.row("SELECT CURRENT_USER()")?;
+        let (user, host) = row.text(0).rsplit_once('@').unwrap_or_default();
+        let account = format!("{}@{}", identifier(user), identifier(host));
+        Ok(Self { settings, cancel, catalog: Catalog::new(&server, connection), server, account })
+    }
+
+    fn streams(&self) -> bool {
+        self.settings.reader.mode != Mode::Snapshot
+    }
+
+    fn survey(&mut self) -> Result<Survey> {
+        Survey::take(&mut self.catalog, &self.server, self.settings)
+            .or_else(|_| Survey::without_binlog(&mut self.catalog, &self.server, self.settings))
+    }
+
+    fn server(&mut self, findings: &mut Findings) -> Result<()> {
+        let (streams, connection) = (self.streams(), &mut self.catalog.connection);
+        let mut summary =
+            format!("{} ({})", connection.product(), if connection.read_only { "read-only" } else { "primary" });
+        if streams {
+            connection.missettings()?.into_iter().for_each(|wrong| findings.add(Severity::Error, wrong.error));
+            let found = connection.variables(&["sync_binlog", "binlog_expire_logs_seconds"])?;
+            let number = |name: &str| found.get(name).and_then(|value| value.parse::<f64>().ok()).unwrap_or(0.0);
+            if number("sync_binlog") != 1.0 {
+                findings.warning(
+                    "sync_binlog is not 1, so a power cut can take changes from the binlog that are published",
+                    "set sync_binlog = 1",
+                );
+            }
+            let kept = number("binlog_expire_logs_seconds");
+            if kept > 0.0 && kept < DAY {
+                findings.warning(
+                    format!("the server keeps its binlog for only {}, and does not wait for the publisher", time(kept)),
+                    "raise binlog_expire_logs_seconds beyond the longest time that the publisher may be down",
+                );
+            }
+            if !connection.has_gtids()? {
+                findings.warning("gtid_mode is not ON, so the publisher cannot follow a failover", "turn gtid_mode ON");
+            }
+            summary += &if kept > 0.0 { format!("; it keeps its binlog for {}", time(kept)) } else { String::new() };
+        }
+        findings.ok(summary);
+        Ok(())
+    }
+
+    /// Each right is tried, since roles and wildcards make a list of grants hard to judge.
+    fn lacks(&mut self, survey: Option<&Survey>) -> Result<Vec<Lack>> {
+        let (streams, mut lacks) = (self.streams(), Vec::new());
+        let Self { settings, ref server, cancel, ref account, .. } = *self;
+        let mut lack = |severity, what: &str, rights: &str, on: &str| {
+            lacks.push(Lack { severity, what: what.into(), grant: format!("GRANT {rights} ON {on} TO {account};") });
+        };
+        let connection = &mut self.catalog.connection;
+        let has_binlog = connection.row("SELECT @@log_bin")?.flag(0);
+        if streams && has_binlog && continuity::now(Log { server, settings, cancel }, connection).is_err() {
+            lack(Severity::Error, "read the binlog", "REPLICATION SLAVE, REPLICATION CLIENT", "*.*");
+        }
+        // Streaming alone reads no table.
+        let for_copies = if settings.reader.mode == Mode::Realtime { Severity::Warning } else { Severity::Error };
+        let mut is_denied = |statement: &str| {
+            Ok::<_, Error>(connection.try_query(statement)?.is_err_and(|refusal| refusal.is_denied()))
+        };
+        if let Some(database) = server.address.database.as_deref().map(identifier).filter(|_| survey.is_none())
+            && is_denied(&format!("USE {database}"))?
+        {
+            lack(Severity::Error, &format!("read database {database}"), "SELECT", &format!("{database}.*"));
+        }
+        let mut whole = BTreeSet::new();
+        for table in survey.iter().flat_map(|survey| survey.published()).map(|described| &described.table) {
+            let name = sql::table(&table.name);
+            if is_denied(&format!("SELECT * FROM {name} LIMIT 0"))? {
+                lack(for_copies, &format!("read table {}", table.name), "SELECT", &name);
+            }
+            let is_whole = table.key.is_empty() || settings.snapshot.method == SnapshotMethod::Consistent;
+            whole.extend(is_whole.then(|| identifier(&table.name.schema)));
+        }
+        if streams && server.flavor == Flavor::Mysql {
+            if is_denied(NEEDS_PROCESS)? && !connection.has_gtids()? {
+                lack(for_copies, "see who is committing, which a copy needs while GTIDs are off", "PROCESS", "*.*");
+            }
+            // This one cannot be tried without harm.
+            let grants = connection.query("SHOW GRANTS")?;
+            if !grants
+                .iter()
+                .any(|row| ["LOCK TABLES", "ALL PRIVILEGES"].iter().any(|right| row.text(0).contains(right)))
+            {
+                for database in whole {
+                    let what = format!(
+                        "lock tables of {database}, which a copy without chunks needs while the server is busy"
+                    );
+                    lack(Severity::Warning, &what, "LOCK TABLES", &format!("{database}.*"));
+                }
+            }
+        }
+        Ok(lacks)
+    }
+}

@@ -1,0 +1,173 @@
+//! Describes tables as they are now. The binlog describes its own rows, so only copies and truncates need this.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::charset::{Charset, Charsets};
+use super::connection::{Connection, Row};
+use super::server::Server;
+use super::sql::literal;
+use super::types::{self, Choice, Field, Form, INTEGERS, LARGE, Size};
+use crate::cancel::Cancel;
+use crate::error::{Error, Result};
+use crate::model::{Table, TableName};
+
+pub struct Catalog {
+    pub connection: Connection,
+    charsets: Arc<Charsets>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Described {
+    pub table: Arc<Table>,
+    pub fields: Vec<Field>,
+    /// The key's places in `fields`, in the order of their index, each with its collation.
+    pub order: Vec<(usize, String)>,
+    pub estimated_rows: Option<u64>,
+    /// Why its rows cannot be published.
+    pub obstacle: Option<Error>,
+}
+
+impl Catalog {
+    pub fn new(server: &Server, connection: Connection) -> Self {
+        Self { connection, charsets: server.charsets.clone() }
+    }
+
+    pub fn open(server: &Server, cancel: &Cancel) -> Result<Self> {
+        Ok(Self::new(server, server.connect(cancel)?))
+    }
+
+    pub(super) fn charset_of(&mut self, collation: u64) -> Result<Arc<Charset>> {
+        self.charsets.of_collation(collation, &mut self.connection)
+    }
+
+    /// None if there is no such table, or the account has no right on it.
+    pub fn describe_one(&mut self, name: &TableName) -> Result<Option<Described>> {
+        let condition = format!("TABLE_SCHEMA = {} AND TABLE_NAME = {}", literal(&name.schema), literal(&name.table));
+        Ok(self.describe_where(&condition, |found| found == name)?.pop())
+    }
+
+    /// `condition` narrows the search, and may ignore letter case. `wanted` has the last word.
+    pub fn describe_where(&mut self, condition: &str, wanted: impl Fn(&TableName) -> bool) -> Result<Vec<Described>> {
+        let folds = self.connection.folds_names;
+        let mut by_table = |columns: &str, view: &str, rest: &str| -> Result<BTreeMap<TableName, Vec<Row>>> {
+            let statement = format!(
+                "SELECT TABLE_SCHEMA, TABLE_NAME, {columns} FROM information_schema.{view} WHERE {condition} {rest}"
+            );
+            let mut found = BTreeMap::<_, Vec<_>>::new();
+            for row in self.connection.query(&statement)? {
+                let name = table_name(row.text(0), row.text(1), folds);
+                if wanted(&name) {
+                    found.entry(name).or_default().push(row);
+                }
+            }
+            Ok(found)
+        };
+        let tables =
+            by_table("TABLE_TYPE, TABLE_ROWS", "TABLES", "AND TABLE_TYPE IN ('BASE TABLE', 'SYSTEM VERSIONED')")?;
+        let mut columns = by_table(
+            "COLUMN_NAME, DATA_TYPE, COLUMN_TYPE, CHARACTER_OCTET_LENGTH, NUMERIC_PRECISION, NUMERIC_SCALE, \
+             DATETIME_PRECISION, CHARACTER_SET_NAME, COLLATION_NAME, COLUMN_KEY",
+            "COLUMNS",
+            "ORDER BY ORDINAL_POSITION",
+        )?;
+        let mut indexes =
+            by_table("INDEX_NAME, COLUMN_NAME", "STATISTICS", "AND NON_UNIQUE = 0 ORDER BY SEQ_IN_INDEX")?;
+        let mut described = Vec::new();
+        for (name, about) in tables {
+            let Some(columns) = columns.remove(&name) else { continue };
+            described.push(self.assemble(&name, &about[0], &columns, &indexes.remove(&name).unwrap_or_default())?);
+        }
+        Ok(described)
+    }
+
+    fn assemble(&mut self, name: &TableName, about: &Row, columns: &[Row], indexes: &[Row]) -> Result<Described> {
+        let (mut fields, mut obstacle, mut order) = (Vec::new(), None, Vec::new());
+        for row in columns {
+            let Some(form) = self.form(row)? else {
+                obstacle = Some(unreadable_type(name, row.text(2), row.text(4)));
+                continue;
+            };
+            // Where there is no primary key, the first unique index without a NULL stands in, in the binlog too.
+            order.extend((row.text(11) == "PRI").then(|| (fields.len(), row.text(10).to_owned())));
+            fields.push(Field { name: row.text(2).into(), form });
+        }
+        let key: Vec<_> = order.iter().map(|(place, _)| fields[*place].name.clone()).collect();
+        let mut by_index = BTreeMap::<_, Vec<_>>::new();
+        indexes
+            .iter()
+            .for_each(|row| by_index.entry((row.text(2) != "PRIMARY", row.text(2))).or_default().push(row.text(3)));
+        let is_key =
+            |index: &Vec<&str>| index.len() == key.len() && key.iter().all(|name| index.contains(&name.as_str()));
+        if let Some(index) = by_index.into_values().find(is_key) {
+            order.sort_by_key(|(place, _)| index.iter().position(|name| *name == fields[*place].name));
+        }
+        if about.text(2) == "SYSTEM VERSIONED" {
+            obstacle = Some(Error::stop(
+                format!("table {name} is system-versioned, so the binlog mixes its rows with their history"),
+                format!("add {:?} to reader.exclude", name.to_string()),
+            ));
+        }
+        let table = types::table(name, fields.iter(), &key);
+        Ok(Described { table, fields, order, estimated_rows: about.get(3).ok(), obstacle })
+    }
+
+    fn form(&mut self, row: &Row) -> Result<Option<Form>> {
+        let (base, declared) = (row.text(3), row.text(4));
+        let mut charset = || {
+            self.charsets
+                .named(Some(row.text(9)).filter(|name| !name.is_empty()).unwrap_or("binary"), &mut self.connection)
+        };
+        let mut string = |size| Ok::<_, Error>(Form::String { size, charset: charset()?, compressed: false });
+        let large = base.strip_suffix("text").or(base.strip_suffix("blob"));
+        if let Some(width) = LARGE.iter().position(|size| Some(*size) == large) {
+            return string(Size::Large(width + 1)).map(Some);
+        }
+        if let Some(&(_, bytes)) = INTEGERS.iter().find(|(name, _)| *name == base) {
+            return Ok(Some(Form::Integer { bytes, unsigned: declared.contains("unsigned") }));
+        }
+        Ok(Some(match base {
+            "time" | "datetime" | "timestamp" if declared.contains("mariadb-5.3") => return Ok(None),
+            "year" => Form::Year,
+            "float" => Form::Float,
+            "double" => Form::Double,
+            "decimal" => Form::Decimal { precision: row.get(6)?, scale: row.get(7)? },
+            "bit" => Form::Bit { bits: row.get(6)? },
+            "date" => Form::Date,
+            "time" => Form::Time(row.get(8)?),
+            "datetime" => Form::Datetime(row.get(8)?),
+            "timestamp" => Form::Timestamp(row.get(8)?),
+            "char" | "binary" => string(Size::Fixed(row.get(5)?))?,
+            "varchar" | "varbinary" => string(Size::Varying(row.get(5)?))?,
+            "enum" | "set" => {
+                let (is_set, declared) = (base == "set", declared.into());
+                Form::Choice(Choice { is_set, declared, charset: charset()?, bytes: 0, labels: Vec::new() }.into())
+            }
+            "json" => Form::Json(4),
+            "vector" => Form::Opaque("vector", 4),
+            "uuid" => Form::Uuid,
+            "inet4" => Form::Inet4,
+            "inet6" => Form::Inet6,
+            _ if ["geom", "point", "linestring", "polygon"].iter().any(|part| base.contains(part)) => {
+                Form::Opaque("geometry", 4)
+            }
+            _ => return Ok(None),
+        }))
+    }
+}
+
+/// As the binlog spells it.
+pub fn table_name(schema: &str, table: &str, folds: bool) -> TableName {
+    if folds { TableName::new(schema.to_lowercase(), table.to_lowercase()) } else { TableName::new(schema, table) }
+}
+
+pub fn unreadable_type(table: &TableName, column: &str, kind: &str) -> Error {
+    Error::stop(
+        format!("column {column} of table {table} has the type {kind}, which cannot be read from the binlog"),
+        format!(
+            "if it is a time in an old format, ALTER TABLE {} FORCE;   else add {:?} to reader.exclude",
+            super::sql::table(table),
+            table.to_string()
+        ),
+    )
+}

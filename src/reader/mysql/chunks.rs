@@ -1,0 +1,222 @@
+//! Reads a table in key order, a chunk at a time, each in a short transaction of its own that locks no row.
+//!
+//! A chunk sees at least the commits below a place that is found before it is read, and at most those below the binlog's
+//! end after that. Row events hold whole rows, so applying all changes between the two gives the right rows, whichever
+//! of them the chunk had seen.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::catalog::{Catalog, Described};
+use super::connection::MAY_IDLE;
+use super::horizon::Horizon;
+use super::refusal::Refusal;
+use super::server::Server;
+use super::sql::{self, identifier};
+use super::types::{Field, Form};
+use super::value;
+use super::wire::{Fields, lossy, malformed};
+use crate::cancel::Cancel;
+use crate::config::{Mode, Settings};
+use crate::error::{Error, Result};
+use crate::model::{Bookmark, Lsn, RowKey, Table, TableName};
+use crate::reader::snapshot::{Chunk, Database, Read, Rows, Seen, Tables, Want};
+
+/// A statement that sorts or filters a large table can be silent for long.
+pub const PATIENCE: Duration = Duration::from_secs(3600);
+
+pub struct Chunks {
+    server: Server,
+    has_stream: bool,
+}
+
+impl Chunks {
+    pub fn new(server: &Server, settings: &Settings) -> Self {
+        Self { server: server.clone(), has_stream: settings.reader.mode != Mode::Snapshot }
+    }
+}
+
+impl Database for Chunks {
+    fn connect(&self, cancel: &Cancel) -> Result<Box<dyn Tables>> {
+        let mut catalog = Catalog::open(&self.server, cancel)?;
+        catalog.connection.patience = PATIENCE;
+        Ok(Box::new(Reading {
+            server: self.server.clone(),
+            cancel: cancel.clone(),
+            catalog,
+            horizon: self.has_stream.then(Horizon::default),
+        }))
+    }
+
+    fn is_streamed(&self, cancel: &Cancel) -> Result<bool> {
+        let held = format!("SELECT IS_USED_LOCK({})", sql::literal(&self.server.application));
+        Ok(self.server.connect(cancel)?.row(&held)?.flag(0))
+    }
+}
+
+struct Reading {
+    server: Server,
+    cancel: Cancel,
+    catalog: Catalog,
+    /// None if no stream has to meet the chunks.
+    horizon: Option<Horizon>,
+}
+
+impl Tables for Reading {
+    fn describe(&mut self, table: &TableName) -> Result<Option<Arc<Table>>> {
+        Ok(self.catalog.describe_one(table)?.map(|described| described.table))
+    }
+
+    fn await_writers(&mut self, _: &TableName, cancel: &Cancel) -> Result<()> {
+        self.horizon.as_mut().map_or(Ok(()), |horizon| horizon.catch_up(&mut self.catalog.connection, cancel))
+    }
+
+    fn read_chunk(&mut self, table: &TableName, want: &Want<'_>, most_bytes: usize) -> Result<Read> {
+        let connection = &mut self.catalog.connection;
+        let visible = self.horizon.as_mut().map_or(Ok(Lsn(0)), |horizon| horizon.advance(connection))?;
+        // A publisher that freezes must not keep DDL waiting, and with it all that queues behind DDL.
+        connection.query("SET wait_timeout = 10")?;
+        connection.query("START TRANSACTION")?;
+        let mut read = match self.catalog.hold(table)? {
+            None => Read::NotNow,
+            Some(described) if described.order.is_empty() => Read::Keyless,
+            Some(described) => self.select(described, want, most_bytes, Seen::Below(visible))?,
+        };
+        if matches!(&read, Read::Chunk(chunk) if chunk.cut_short) {
+            self.catalog.connection.say_goodbye();
+            self.catalog = Catalog::open(&self.server, &self.cancel)?;
+        }
+        let connection = &mut self.catalog.connection;
+        connection.query("COMMIT")?;
+        connection.query(MAY_IDLE)?;
+        if let (Read::Chunk(chunk), Some(_)) = (&mut read, &self.horizon) {
+            chunk.ready_at = connection.binlog_end()?;
+        }
+        Ok(read)
+    }
+}
+
+impl Reading {
+    fn select(&mut self, described: Described, want: &Want<'_>, most_bytes: usize, seen: Seen) -> Result<Read> {
+        let (mut rows, mut last, mut cut_short) = (Rows::default(), Vec::new(), false);
+        let outcome = self.catalog.connection.scan(&statement(&described, want), |row| {
+            cut_short = rows.size() >= most_bytes;
+            if cut_short {
+                return Err(Error::cancelled());
+            }
+            last.clear();
+            last.extend_from_slice(row.0);
+            push(&mut rows, &described.fields, row)
+        });
+        if !cut_short && unless_unavailable(outcome?)?.is_none() {
+            return Ok(Read::NotNow);
+        }
+        let bookmark = (rows.count() > 0).then(|| bookmark(&described, Fields(&last))).transpose()?;
+        let Described { table, estimated_rows, .. } = described;
+        Ok(Read::Chunk(Box::new(Chunk { table, estimated_rows, rows, seen, ready_at: Lsn(0), bookmark, cut_short })))
+    }
+}
+
+impl Catalog {
+    /// Keeps DDL off the table until the transaction ends, and describes it. None if it is locked or gone.
+    pub(super) fn hold(&mut self, table: &TableName) -> Result<Option<Described>> {
+        let opened = self.connection.try_query(&format!("SELECT * FROM {} LIMIT 0", sql::table(table)))?;
+        let Some(_) = unless_unavailable(opened)? else { return Ok(None) };
+        self.describe_one(table)?.map(|described| described.obstacle.clone().map_or(Ok(described), Err)).transpose()
+    }
+}
+
+pub(super) fn unless_unavailable<T>(outcome: Result<T, Refusal>) -> Result<Option<T>> {
+    match outcome {
+        Err(refusal) if refusal.is_table_unavailable() => Ok(None),
+        other => Ok(Some(other?)),
+    }
+}
+
+#[inline]
+pub(super) fn push(rows: &mut Rows, fields: &[Field], mut row: Fields<'_>) -> Result<()> {
+    rows.push_with(fields, |field, out| match row.nullable()? {
+        Some(sent) => value::from_select(&field.form, sent, out).map(|()| true),
+        None => Ok(false),
+    })
+}
+
+/// An ENUM or a SET sorts by its number, so the numbers of those in the key are selected too, after the columns.
+pub(super) fn select(described: &Described) -> String {
+    let numbers = keys(described).filter(|key| matches!(key.form, Form::Choice(_))).map(sorted);
+    let columns: Vec<_> = described.fields.iter().map(value::selection).chain(numbers).collect();
+    format!("SELECT {} FROM {}", columns.join(", "), sql::table(&described.table.name))
+}
+
+fn keys(described: &Described) -> impl Iterator<Item = &Field> {
+    described.order.iter().map(|(place, _)| &described.fields[*place])
+}
+
+/// What compares as the column sorts.
+fn sorted(key: &Field) -> String {
+    identifier(&key.name) + if matches!(key.form, Form::Choice(_)) { " + 0" } else { "" }
+}
+
+fn order(described: &Described) -> String {
+    let key =
+        |(key, (_, collation)): (&Field, &(usize, String))| format!("{} {} {collation}", key.name, key.form.declared());
+    keys(described).zip(&described.order).map(key).collect::<Vec<_>>().join(", ")
+}
+
+/// Its key is SQL constants, in the order of the index.
+fn bookmark(described: &Described, mut row: Fields<'_>) -> Result<Bookmark> {
+    let sent = described.fields.iter().map(|_| row.nullable()).collect::<Result<Vec<_>>>()?;
+    let mut key = Vec::new();
+    for &(place, _) in &described.order {
+        let (form, sent) = (&described.fields[place].form, sent[place].ok_or_else(malformed)?);
+        key.push(match form {
+            Form::Choice(_) => lossy(row.counted()?),
+            Form::String { charset, .. } if charset.is_lossy() => format!("_{} x'{}'", charset.name, hex::encode(sent)),
+            _ => {
+                let mut text = Vec::new();
+                value::from_select(form, sent, &mut text)?;
+                value::constant(form, &lossy(&text))
+            }
+        });
+    }
+    Ok(Bookmark { order: order(described), key })
+}
+
+fn statement(described: &Described, want: &Want<'_>) -> String {
+    let select = select(described);
+    match want {
+        Want::After { bookmark, filter, limit } => {
+            let bookmark = bookmark.filter(|bookmark| bookmark.order == order(described));
+            let after = bookmark.map_or("true".into(), |bookmark| after(described, &bookmark.key));
+            let columns: Vec<_> = keys(described).map(|key| identifier(&key.name)).collect();
+            format!(
+                "{select} WHERE ({}\n) AND ({after}) ORDER BY {} LIMIT {limit}",
+                filter.unwrap_or("true"),
+                columns.join(", ")
+            )
+        }
+        Want::Keys(wanted) => {
+            let same = |row: &RowKey| {
+                let fields = described.table.key.iter().map(|&place| &described.fields[place]);
+                let term = |(key, text): (&Field, &String)| {
+                    format!("{} = {}", identifier(&key.name), value::constant(&key.form, text))
+                };
+                fields.zip(row).map(term).collect::<Vec<_>>().join(" AND ")
+            };
+            format!(
+                "{select} WHERE {}",
+                wanted.iter().map(same).chain(["false".into()]).collect::<Vec<_>>().join(" OR ")
+            )
+        }
+    }
+}
+
+/// Spelt out, since the server uses no index for `(a, b) > (1, 2)`.
+fn after(described: &Described, constants: &[String]) -> String {
+    let (mut equal, mut cases) = (String::new(), Vec::new());
+    for (key, constant) in keys(described).map(sorted).zip(constants) {
+        cases.push(format!("{equal}{key} > {constant}"));
+        equal += &format!("{key} = {constant} AND ");
+    }
+    cases.join(" OR ")
+}

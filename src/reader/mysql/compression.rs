@@ -1,0 +1,52 @@
+//! MariaDB's compressed events and columns, and MySQL's compressed transactions.
+
+use miniz_oxide::inflate::{decompress_to_vec_with_limit, decompress_to_vec_zlib_with_limit};
+use zstd_safe::{DCtx, InBuffer, OutBuffer};
+
+use super::dump::Event;
+use super::wire::{Fields, LARGEST, malformed};
+use crate::error::{Error, Result};
+
+const PIECE: usize = 64 << 10;
+
+/// A byte of flags, the length when unpacked, and zlib's output with or without its wrapper.
+pub fn inflate(packed: &[u8]) -> Result<Vec<u8>> {
+    let mut fields = Fields(packed);
+    let flags = fields.u8()?;
+    let length = (fields.big_endian(usize::from(flags & 7))? as usize).min(LARGEST);
+    let unpack = if flags & 8 == 0 { decompress_to_vec_zlib_with_limit } else { decompress_to_vec_with_limit };
+    unpack(fields.0, length).ok().filter(|bytes| bytes.len() == length).ok_or_else(malformed)
+}
+
+/// Hands over the events of a transaction's payload, and holds only one of them unpacked.
+pub fn each_event(mut payload: Fields<'_>, mut visit: impl FnMut(Event<'_>) -> Result<()>) -> Result<()> {
+    let mut method = 0;
+    while let field @ 1.. = payload.packed()? {
+        let mut value = Fields(payload.counted()?);
+        method = if field == 2 { value.packed()? } else { method };
+    }
+    if method != 0 {
+        return Err(Error::stop(
+            format!("the binlog has a transaction that is compressed by method {method}, which is not zstd"),
+            "SET PERSIST binlog_transaction_compression = OFF;   then `cdcPublisher checkpoint reset --from now`",
+        ));
+    }
+    let (mut context, mut input, mut unpacked) = (DCtx::create(), InBuffer::around(payload.0), Vec::new());
+    loop {
+        let (held, read) = (unpacked.len(), input.pos());
+        unpacked.resize(held + PIECE, 0);
+        let mut output = OutBuffer::around(&mut unpacked[held..]);
+        context.decompress_stream(&mut output, &mut input).map_err(|_| malformed())?;
+        let made = output.pos();
+        unpacked.truncate(held + made);
+        let mut rest = &unpacked[..];
+        while let Some(event) = Event::size(rest).and_then(|size| rest.split_off(..size)) {
+            visit(Event::parse(event)?)?;
+        }
+        let used = unpacked.len() - rest.len();
+        unpacked.drain(..used);
+        if (made == 0 && input.pos() == read) || unpacked.len() > LARGEST {
+            return if unpacked.is_empty() { Ok(()) } else { Err(malformed()) };
+        }
+    }
+}

@@ -1,0 +1,243 @@
+//! One session with the server. It sends values as they are stored, each in its column's character set.
+
+use std::fmt::Display;
+use std::str::FromStr;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::address::Address;
+use super::login::log_in;
+use super::refusal::Refusal;
+use super::wire::{FULL_FRAME, Fields, Inbox, lossy, malformed};
+use crate::cancel::Cancel;
+use crate::error::{Error, Kind, Result};
+use crate::reader::socket::{Host, Socket};
+
+/// How long the server may stay silent in an ordinary statement.
+const PATIENCE: Duration = Duration::from_secs(30);
+/// For a session that holds nothing while it is idle: the longest `wait_timeout` that every server takes.
+pub const MAY_IDLE: &str = "SET wait_timeout = 2147483";
+
+/// Overrides the server's settings: values must not depend on those, and their limits are meant for applications.
+const SESSION: &str = "SET NAMES utf8mb4, character_set_results = NULL, time_zone = '+00:00', \
+    sql_mode = 'ALLOW_INVALID_DATES', autocommit = 1, lock_wait_timeout = 2, net_write_timeout = 600, \
+    sql_select_limit = 18446744073709551615, sql_big_selects = 1, max_sort_length = 4096";
+
+const QUIT: u8 = 1;
+const QUERY: u8 = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flavor {
+    Mysql,
+    Mariadb,
+}
+
+impl Flavor {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Mysql => "MySQL",
+            Self::Mariadb => "MariaDB",
+        }
+    }
+}
+
+pub struct Connection {
+    pub(super) socket: Socket,
+    pub(super) inbox: Inbox,
+    pub(super) host: Host,
+    /// How long the server may stay silent before the connection counts as dead.
+    pub patience: Duration,
+    pub flavor: Flavor,
+    /// Major and minor.
+    pub version: (u32, u32),
+    /// The server's UUID, or on MariaDB its id.
+    pub server: String,
+    pub read_only: bool,
+    /// The server takes the names of tables in any letter case, and logs them in lower case.
+    pub folds_names: bool,
+}
+
+pub struct Row(Vec<Option<String>>);
+
+impl Row {
+    /// Empty for NULL.
+    pub fn text(&self, place: usize) -> &str {
+        self.0.get(place).and_then(Option::as_deref).unwrap_or_default()
+    }
+
+    pub fn get<T: FromStr>(&self, place: usize) -> Result<T> {
+        self.text(place).parse().map_err(|_| malformed())
+    }
+
+    pub fn flag(&self, place: usize) -> bool {
+        !matches!(self.text(place), "" | "0" | "OFF" | "NO")
+    }
+}
+
+impl Connection {
+    pub fn open(address: &Address, host: &Host, name: &str, cancel: &Cancel) -> Result<Self> {
+        let socket = Socket::connect(host, address.connect_timeout, cancel).map_err(|error| {
+            cancel.check().err().unwrap_or_else(|| {
+                Error::retry(format!("cannot reach the database at {host}: {error}"))
+                    .with_fix("check that the server runs, and the host and port in reader.url")
+            })
+        })?;
+        let mut this = Self {
+            socket,
+            inbox: Inbox::default(),
+            host: host.clone(),
+            patience: address.connect_timeout,
+            flavor: Flavor::Mysql,
+            version: (0, 0),
+            server: String::new(),
+            read_only: false,
+            folds_names: false,
+        };
+        let version = log_in(&mut this, address, name).map_err(|error| match error.kind {
+            // The secrets may have been rotated. A new start reads them again, and stops if those fail too.
+            Kind::Stop if address.was_admitted.load(Relaxed) => Error { kind: Kind::Retry, ..error },
+            _ => error,
+        })?;
+        address.was_admitted.store(true, Relaxed);
+        this.settle_in(&version)?;
+        this.patience = PATIENCE;
+        Ok(this)
+    }
+
+    fn settle_in(&mut self, version: &str) -> Result<()> {
+        let (oldest, id, time_limit);
+        (self.flavor, oldest, id, time_limit) = match version.contains("MariaDB") {
+            true => (Flavor::Mariadb, (10, 6), "server_id", "max_statement_time"),
+            false => (Flavor::Mysql, (8, 0), "server_uuid", "max_execution_time"),
+        };
+        let mut numbers = version.trim_start_matches("5.5.5-").split('.').map(|digits| digits.parse().unwrap_or(0));
+        self.version = (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0));
+        if self.version < oldest {
+            return Err(Error::stop(
+                format!("{} is too old", self.product()),
+                "use MySQL 8.0 or MariaDB 10.6, or later",
+            ));
+        }
+        self.query(&format!("{SESSION}, {time_limit} = 0"))?;
+        self.query(MAY_IDLE)?;
+        self.query("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")?;
+        let row = self.row(&format!("SELECT @@{id}, @@read_only, @@lower_case_table_names"))?;
+        (self.server, self.read_only, self.folds_names) = (row.get(0)?, row.flag(1), row.flag(2));
+        Ok(())
+    }
+
+    /// `MariaDB 10.11`.
+    pub fn product(&self) -> String {
+        format!("{} {}.{}", self.flavor.name(), self.version.0, self.version.1)
+    }
+
+    pub fn query(&mut self, statement: &str) -> Result<Vec<Row>> {
+        Ok(self.try_query(statement)??)
+    }
+
+    pub fn row(&mut self, statement: &str) -> Result<Row> {
+        self.query(statement)?.into_iter().next().ok_or_else(malformed)
+    }
+
+    /// After the inner error the session can go on.
+    pub fn try_query(&mut self, statement: &str) -> Result<Result<Vec<Row>, Refusal>> {
+        let mut rows = Vec::new();
+        let outcome = self.scan(statement, |mut fields| {
+            let mut values = Vec::new();
+            while !fields.0.is_empty() {
+                values.push(fields.nullable()?.map(lossy));
+            }
+            rows.push(Row(values));
+            Ok(())
+        })?;
+        Ok(outcome.map(|()| rows))
+    }
+
+    /// Hands over each row as it comes. After an error of `visit` the session is of no more use.
+    pub fn scan(
+        &mut self,
+        statement: &str,
+        mut visit: impl FnMut(Fields<'_>) -> Result<()>,
+    ) -> Result<Result<(), Refusal>> {
+        self.command(QUERY, statement.as_bytes())?;
+        let (mut first, mut in_rows) = (true, false);
+        loop {
+            match self.receive()? {
+                Err(refusal) => return Ok(Err(refusal)),
+                Ok([0, ..]) if first => return Ok(Ok(())),
+                Ok(packet) if is_end(packet) && in_rows => return Ok(Ok(())),
+                Ok(packet) if is_end(packet) => in_rows = true,
+                Ok(packet) if in_rows => visit(Fields(packet))?,
+                Ok(_) => first = false,
+            }
+        }
+    }
+
+    pub(super) fn command(&mut self, kind: u8, body: &[u8]) -> Result<()> {
+        self.inbox.sequence = u8::MAX;
+        self.reply(&[&[kind], body].concat())
+    }
+
+    pub(super) fn reply(&mut self, packet: &[u8]) -> Result<()> {
+        let mut frames = Vec::with_capacity(packet.len() + 4);
+        for frame in packet.chunks(FULL_FRAME).chain(packet.len().is_multiple_of(FULL_FRAME).then_some(&[][..])) {
+            self.inbox.sequence = self.inbox.sequence.wrapping_add(1);
+            frames.extend((frame.len() as u32 | u32::from(self.inbox.sequence) << 24).to_le_bytes());
+            frames.extend_from_slice(frame);
+        }
+        self.socket.write(&frames, self.patience).map_err(|error| self.lost(error))
+    }
+
+    pub(super) fn receive(&mut self) -> Result<Result<&[u8], Refusal>> {
+        while !self.inbox.advance()? {
+            self.await_more()?;
+        }
+        let packet = self.inbox.packet();
+        Ok(Refusal::parse(packet).map_or(Ok(packet), Err))
+    }
+
+    pub(super) fn await_more(&mut self) -> Result<()> {
+        match self.fill(self.patience)? {
+            (0, _) => Err(self.lost(format_args!("no answer for {} s", self.patience.as_secs()))),
+            _ => Ok(()),
+        }
+    }
+
+    /// See `Inbox::fill`.
+    pub(super) fn fill(&mut self, patience: Duration) -> Result<(usize, bool)> {
+        self.inbox.fill(&self.socket, patience).map_err(|error| self.lost(error))
+    }
+
+    pub(super) fn lost(&self, why: impl Display) -> Error {
+        if self.socket.is_cancelled() {
+            return Error::cancelled();
+        }
+        let cause = format!("lost the connection to the database at {}: {why}", self.host);
+        if ["alert unknown ca", "alert bad certificate", "alert certificate"].iter().any(|alert| cause.contains(alert))
+        {
+            return Error::stop(
+                cause,
+                "set ssl-cert and ssl-key in reader.url to a certificate that the server trusts",
+            );
+        }
+        Error::retry(cause)
+    }
+
+    /// Ends the session, and with it its locks.
+    pub fn say_goodbye(&self) {
+        // The server counts a session that ends without a word as aborted, and that is all.
+        let _ = self.socket.write(&[1, 0, 0, 0, QUIT], Duration::ZERO);
+        self.socket.close();
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.say_goodbye();
+    }
+}
+
+/// A row can begin with the same byte, but is then far longer.
+pub fn is_end(packet: &[u8]) -> bool {
+    packet.first() == Some(&0xFE) && packet.len() < 9
+}

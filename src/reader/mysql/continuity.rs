@@ -1,0 +1,142 @@
+//! Decides whether a server's binlog goes on from a checkpoint without a gap, and where in it to start.
+//!
+//! Invariant: a file and an offset are used only on the server that they came from. On any other, only GTIDs count.
+
+use super::connection::{Connection, Flavor};
+use super::dump::{Dump, FIRST_OFFSET, FORMAT_DESCRIPTION, Outset};
+use super::refusal::Refusal;
+use super::sql::literal;
+use super::stream::Log;
+use super::wire::malformed;
+use crate::error::{Error, Result};
+use crate::model::{Binlog, Gtids};
+
+const RESET: &str = "`cdcPublisher checkpoint reset --from now` goes on without the changes in between, and then \
+    `cdcPublisher snapshot` mends the topics";
+
+/// The present end of the binlog.
+pub fn now(log: Log<'_>, connection: &mut Connection) -> Result<Binlog> {
+    // Read first, so that they hold no transaction that lies beyond the offset.
+    let gtids = connection.has_gtids()?.then(|| logged(connection)).transpose()?;
+    let status = connection.binlog_status()?;
+    let (file, offset): (String, _) = (status.get(0)?, status.get(1)?);
+    let begun = begun(log, Outset::Place(&file, FIRST_OFFSET))??;
+    Ok(Binlog { server: log.server.id.clone(), file, offset, begun, gtids, open: None })
+}
+
+/// The start of the oldest file that the server has.
+pub fn oldest(log: Log<'_>, connection: &mut Connection) -> Result<Binlog> {
+    let (file, _) = connection.binlog_files()?.into_iter().next().ok_or_else(malformed)?;
+    resume(log, connection, &Binlog { server: log.server.id.clone(), file, offset: FIRST_OFFSET, ..Binlog::default() })
+}
+
+/// Stops unless the server has all that follows `saved`. Returns it with GTIDs exactly if the server has them on.
+pub fn resume(log: Log<'_>, connection: &mut Connection, saved: &Binlog) -> Result<Binlog> {
+    let (mut binlog, has_gtids) = (saved.clone(), connection.has_gtids()?);
+    binlog.gtids.take_if(|_| !has_gtids);
+    let is_same = saved.server == log.server.id;
+    let has_file = is_same && has_file(log, connection, saved)?;
+    let Some(gtids) = &mut binlog.gtids else {
+        if !is_same {
+            return Err(Error::stop(
+                format!(
+                    "the checkpoint is a place in the binlog of server {}, and without GTIDs it means nothing on server {}",
+                    saved.server, log.server.id
+                ),
+                format!("name that server in reader.url, and turn gtid_mode ON before a failover; or {RESET}"),
+            ));
+        }
+        if !has_file {
+            return Err(purged(&saved.file));
+        }
+        binlog.gtids = has_gtids.then(|| gtids_at(log, connection, saved)).transpose()?;
+        return Ok(binlog);
+    };
+    // A commit is streamed before it counts as executed.
+    let mut has = if log.server.flavor == Flavor::Mysql { connection.committing()? } else { Default::default() };
+    has.retain(|name| name.contains(':'));
+    has.insert(logged(connection)?.to_string());
+    let has = parsed(&Vec::from_iter(has).join(","))?;
+    if is_same {
+        // An administrator can remove a domain that has no transactions left.
+        gtids.keep_domains_of(&has);
+    }
+    if let Some(gtid) = has.first_missing(gtids) {
+        return Err(diverged(&format!("it does not have transaction {gtid}")));
+    }
+    if log.server.flavor == Flavor::Mysql
+        && let Some(gtid) = gtids.first_missing(&parsed(connection.row("SELECT @@global.gtid_purged")?.text(0))?)
+    {
+        return Err(purged(&format!("transaction {gtid}")));
+    }
+    match begun(log, Outset::After(gtids))? {
+        Err(refusal) if refusal.is_about_binlog() && refusal.message.contains("purged") => {
+            Err(purged(&format!("what follows {gtids}")))
+        }
+        Err(refusal) if refusal.is_about_binlog() => Err(diverged(&refusal.message)),
+        outcome => outcome.map(|_| binlog).map_err(Error::from),
+    }
+}
+
+/// Stops if the server's files are not the ones that the checkpoint was taken from.
+fn has_file(log: Log<'_>, connection: &mut Connection, saved: &Binlog) -> Result<bool> {
+    let files = connection.binlog_files()?;
+    if files.last().is_none_or(|(file, size)| Binlog::place_of(file, *size) < saved.place()) {
+        return Err(diverged(&format!("it ends before {}:{}", saved.file, saved.offset)));
+    }
+    let Some((_, size)) = files.iter().find(|(file, _)| *file == saved.file) else { return Ok(false) };
+    if *size < saved.offset || ![0, begun(log, Outset::Place(&saved.file, FIRST_OFFSET))??].contains(&saved.begun) {
+        return Err(diverged(&format!("its {} is another file than the one that was read", saved.file)));
+    }
+    Ok(true)
+}
+
+/// When the file was begun that the server would start in.
+fn begun(log: Log<'_>, from: Outset<'_>) -> Result<Result<u32, Refusal>> {
+    let mut time = 0;
+    let outcome = Dump::open(log.server, from, None, log.cancel)?.read(|event| {
+        time = event.time;
+        Ok(event.kind != FORMAT_DESCRIPTION)
+    })?;
+    Ok(outcome.map(|()| time))
+}
+
+fn logged(connection: &mut Connection) -> Result<Gtids> {
+    let name = if connection.flavor == Flavor::Mysql { "gtid_executed" } else { "gtid_binlog_pos" };
+    parsed(connection.row(&format!("SELECT @@global.{name}"))?.text(0))
+}
+
+/// Those of all transactions before a place of this server's.
+fn gtids_at(log: Log<'_>, connection: &mut Connection, place: &Binlog) -> Result<Gtids> {
+    let file = literal(&place.file);
+    if connection.flavor == Flavor::Mariadb {
+        let row = connection
+            .row(&format!("SELECT g, g IS NULL FROM (SELECT BINLOG_GTID_POS({file}, {}) g) t", place.offset))?;
+        return if row.flag(1) { Err(purged(&place.file)) } else { parsed(row.text(0)) };
+    }
+    let mut gtids = parsed(connection.row(&format!("SHOW BINLOG EVENTS IN {file} LIMIT 1, 1"))?.text(5))?;
+    log.replay(&place.file, place.place(), |gatherer| {
+        gatherer.ended.gtid.into_iter().for_each(|gtid| gtids.add(gtid))
+    })?;
+    Ok(gtids)
+}
+
+fn parsed(text: &str) -> Result<Gtids> {
+    text.parse().map_err(|_| malformed())
+}
+
+fn purged(what: &str) -> Error {
+    Error::stop(
+        format!("the server has purged binlog that is not published yet: {what}"),
+        format!("name a replica that still has it in reader.url; or {RESET}. Raise binlog_expire_logs_seconds"),
+    )
+}
+
+fn diverged(how: &str) -> Error {
+    Error::stop(
+        format!(
+            "the server's binlog lacks changes that are published, as after a restore, a reset or a failover: {how}"
+        ),
+        format!("if it is a replica, let it catch up; else {RESET}"),
+    )
+}

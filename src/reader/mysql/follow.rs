@@ -1,0 +1,290 @@
+//! The reader's loop: passes transactions on, and between them lets copies and surveys have their turn.
+//!
+//! Invariant: the cursor counts only the transactions that have something to publish, so what else a server logs does
+//! not shift a position. A batch's `Binlog` names exactly the transactions that its cursor has passed.
+
+use std::collections::{BTreeSet, HashSet};
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::catalog::Catalog;
+use super::chunks::Chunks;
+use super::frozen::Snapshot;
+use super::gather::{Gatherer, Step};
+use super::rows::Decoder;
+use super::statement::Effect;
+use super::stream::{Log, Stream};
+use super::survey::Survey;
+use super::traces;
+use super::watch::Watch;
+use super::work::Work;
+use crate::cancel::TICK;
+use crate::error::{Error, Result};
+use crate::model::{Binlog, Change, Lsn, Owed, Position, TableName, Transaction};
+use crate::reader::snapshot::{Context, Copier, Start};
+use crate::reader::{BUSY_PATIENCE, Order, STOP_GRACE, Sink};
+use crate::stats::Stats;
+
+/// Waiting for a table's lock holds up its writers, so it is not tried again at once.
+const LOCK_PAUSE: Duration = Duration::from_secs(10);
+/// The changes between two looks at the operator's orders, within one transaction.
+const BREATH: u32 = 1024;
+
+/// What a run goes on from.
+pub struct Origin {
+    pub binlog: Binlog,
+    pub skip: BTreeSet<Position>,
+    /// Nothing has been streamed before.
+    pub is_first: bool,
+}
+
+struct Follower<'a, S> {
+    log: Log<'a>,
+    sink: &'a mut S,
+    origin: &'a Origin,
+    copier: Copier<'a>,
+    decoder: Decoder,
+    watch: Watch<'a>,
+    /// Where the stream is.
+    place: Lsn,
+    /// Where the checkpoint is in this server's binlog. A stream that starts by GTIDs is behind it at first.
+    reached: Lsn,
+    /// The tables to copy whole when the stream reaches the snapshot's point.
+    frozen: Option<(Snapshot, Vec<TableName>)>,
+    next_freeze: Instant,
+    stopping: Option<Instant>,
+}
+
+/// Runs until the sink orders a stop, or a drain is done.
+pub fn follow(
+    log: Log<'_>,
+    stats: &Stats,
+    stream: &mut Stream<'_>,
+    origin: &Origin,
+    sink: &mut impl Sink,
+) -> Result<()> {
+    sink.binlog().clone_from(&origin.binlog);
+    let mut this = Follower {
+        log,
+        sink,
+        origin,
+        copier: copier(log, stats),
+        decoder: Decoder::new(log.settings),
+        watch: Watch::new(log, stats),
+        place: Lsn(0),
+        reached: if origin.binlog.server == log.server.id { origin.binlog.place() } else { Lsn(0) },
+        frozen: None,
+        next_freeze: Instant::now(),
+        stopping: None,
+    };
+    let (mut goal, mut owed) = (None, Owed::default());
+    loop {
+        log.cancel.check()?;
+        let catalog = &mut stream.gatherer.catalog;
+        match this.sink.attend()? {
+            Order::Stop => return Ok(()),
+            Order::Drain if goal.is_none() => goal = Some(catalog.connection.binlog_end()?),
+            Order::Drain | Order::GoOn => {}
+        }
+        this.watch.look(catalog, this.place, this.sink.states())?;
+        this.between()?;
+        let caught_up = goal.is_some_and(|goal| this.place >= goal) && this.watch.is_current();
+        if caught_up && owed.is_paid(this.sink.states()) {
+            return Ok(());
+        }
+        this.freeze(catalog)?;
+        let patience = match goal.is_some() || this.copier.is_busy() || this.frozen.is_some() {
+            true if this.copier.is_flowing() => Duration::ZERO,
+            true => BUSY_PATIENCE,
+            false => TICK,
+        };
+        let ControlFlow::Continue(idle) = stream.read(patience, |step, gatherer| this.hear(step, gatherer))? else {
+            return Ok(());
+        };
+        this.sink.pause(idle && !this.copier.is_copying())?;
+    }
+}
+
+/// Copies the tables with no stream beside them.
+pub fn copy_only(log: Log<'_>, stats: &Stats, sink: &mut impl Sink) -> Result<()> {
+    let whole = |copier: &mut Copier<'_>, tables: &[TableName], sink: &mut _| {
+        copier.copy_whole(&Snapshot::without_point(log.server, log.cancel)?, tables, Start::First, sink)
+    };
+    copier(log, stats).run_alone(sink, whole, |states| {
+        let survey = Survey::take(&mut Catalog::open(log.server, log.cancel)?, log.server, log.settings)?;
+        traces::absorb(states, &survey, log.settings.reader.mode, false);
+        Ok(())
+    })
+}
+
+fn copier<'a>(log: Log<'_>, stats: &'a Stats) -> Copier<'a> {
+    Copier::new(Context::new(Arc::new(Chunks::new(log.server, log.settings)), log.settings, log.cancel), stats)
+}
+
+impl<S: Sink> Follower<'_, S> {
+    #[inline]
+    fn hear(&mut self, step: Step, gatherer: &Gatherer) -> Result<ControlFlow<()>> {
+        self.place = gatherer.place.lsn();
+        let is_new = self.place > self.reached;
+        if step == Step::Ended && (is_new || gatherer.ended.gtid.is_some()) {
+            if self.transaction(gatherer)?.is_break() || self.stopping.is_some() {
+                return Ok(ControlFlow::Break(()));
+            }
+        } else if is_new {
+            self.reach(gatherer);
+        }
+        self.between().map(ControlFlow::Continue)
+    }
+
+    #[inline]
+    fn reach(&mut self, Gatherer { place, .. }: &Gatherer) {
+        if self.place > self.reached {
+            let binlog = self.sink.binlog();
+            binlog.server.clone_from(&self.log.server.id);
+            binlog.file.clone_from(&place.file);
+            (binlog.offset, binlog.begun, self.reached) = (place.offset, place.begun, self.place);
+        }
+    }
+
+    #[inline]
+    fn transaction(&mut self, gatherer: &Gatherer) -> Result<ControlFlow<()>> {
+        let (Gatherer { work, ended, .. }, cursor) = (gatherer, self.sink.cursor());
+        let in_part = cursor.next_copied().is_none();
+        let resumes = in_part && self.origin.binlog.open.is_none_or(|open| Some(open) == ended.gtid);
+        let counts = resumes || work.has_changes();
+        if in_part && counts && !resumes {
+            return Err(Error::stop(
+                "this server has logged its transactions in another order than the one before, and one is published in part",
+                "name a server in reader.url that kept the order, or `cdcPublisher checkpoint reset --from now`",
+            ));
+        }
+        self.watch.note(work, self.place, self.sink.states());
+        if !resumes {
+            self.define(work);
+        }
+        if counts {
+            self.sink.binlog().open = ended.gtid;
+            let (first, transaction) =
+                (Work::first_position(cursor), Transaction { id: cursor.lsn.0, committed_at: ended.committed_at });
+            if !work.flaws.is_empty() && Some(first) > cursor.last {
+                self.flaws(work, first, transaction)?;
+            }
+            if self.changes(work, first, transaction)?.is_break() {
+                return Ok(ControlFlow::Break(()));
+            }
+            let next = Lsn(cursor.lsn.0 + 1);
+            self.sink.seal(transaction, Position::of_commit(cursor.epoch, cursor.lsn), next)?;
+            self.sink.progress(next);
+            self.sink.binlog().open = None;
+        }
+        self.reach(gatherer);
+        match (ended.gtid, &mut self.sink.binlog().gtids) {
+            (Some(gtid), Some(gtids)) => gtids.add(gtid),
+            // On MariaDB only an incident has none.
+            (None, gtids) if work.flaws.is_empty() => *gtids = None,
+            _ => {}
+        }
+        self.sink.settle().map(ControlFlow::Continue)
+    }
+
+    #[inline]
+    fn define(&mut self, work: &Work) {
+        for effect in &work.effects {
+            traces::apply(self.sink.states(), effect);
+            if let (Effect::Truncated(table), None) = (effect, &work.truncated) {
+                tracing::warn!("the truncate of {table} is not published, since the table no longer exists");
+                traces::doubt(self.sink.states(), table, "it has been truncated", true);
+            }
+        }
+    }
+
+    #[inline]
+    fn changes(&mut self, work: &Work, first: Position, transaction: Transaction) -> Result<ControlFlow<()>> {
+        let (Self { log, sink, copier, decoder, stopping, place, .. }, mut count) = (self, 0);
+        // Chunks know the binlog's own places.
+        let in_binlog = Position { commit: Lsn(place.0 - 1), ..first };
+        work.each_change((first, transaction), decoder, |table, change| {
+            sink.change(table, change)?;
+            copier.observe(table, &Change { position: in_binlog, ..*change });
+            count = (count + 1) % BREATH;
+            if count == 0 {
+                log.cancel.check()?;
+                if sink.attend()? == Order::Stop && stopping.get_or_insert_with(Instant::now).elapsed() > STOP_GRACE {
+                    return Ok(ControlFlow::Break(()));
+                }
+                sink.pause(false)?;
+            }
+            Ok(ControlFlow::Continue(()))
+        })
+    }
+
+    /// Each flaw stops the publisher or sets its table aside, unless the operator has said to pass over them.
+    #[cold]
+    fn flaws(&mut self, work: &Work, position: Position, transaction: Transaction) -> Result<()> {
+        if self.origin.skip.contains(&position) {
+            let named: Option<HashSet<_>> = work.flaws.iter().map(|(table, _)| table.clone()).collect();
+            let states = self.sink.states();
+            for table in named.unwrap_or_else(|| states.iter().map(|(name, _)| name.clone()).collect()) {
+                traces::doubt(states, &table, "changes that could not be read have been passed over", true);
+            }
+            return self.sink.emitted(&[], position, Some(transaction));
+        }
+        for (table, error) in &work.flaws {
+            let error = error.clone().with_fix(format!(
+                "{}. `cdcPublisher checkpoint skip {position}` passes over what cannot be read of this transaction, and \
+                 then `cdcPublisher snapshot` mends the topic",
+                error.fix.as_deref().unwrap_or_default()
+            ));
+            match table {
+                Some(table) if self.sink.states().get(table).is_some_and(|state| state.aside.is_some()) => {}
+                Some(table) => self.sink.table_failed(table, error)?,
+                None => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn between(&mut self) -> Result<()> {
+        self.watch.pass(self.place, self.sink.states());
+        if !self.watch.has_surveyed() {
+            return Ok(());
+        }
+        if let Some((snapshot, tables)) = self.frozen.take_if(|(snapshot, _)| snapshot.point <= self.place) {
+            let states = self.sink.states();
+            let is_untouched = |table: &TableName| {
+                self.origin.is_first && states.get(table).is_some_and(|state| state.placement.is_none())
+            };
+            let (untouched, others): (Vec<_>, Vec<_>) = tables.into_iter().partition(is_untouched);
+            self.copier.copy_whole(&snapshot, &untouched, Start::First, self.sink)?;
+            self.copier.copy_whole(&snapshot, &others, Start::Later, self.sink)?;
+        }
+        self.copier.step(self.place, self.sink)
+    }
+
+    /// Takes a snapshot for the tables that are copied whole. The stream stands still meanwhile, so it cannot pass it.
+    fn freeze(&mut self, catalog: &mut Catalog) -> Result<()> {
+        let is_free = self.frozen.is_none() && self.watch.is_current() && self.sink.cursor().next_copied().is_some();
+        let tables =
+            if is_free && self.next_freeze <= Instant::now() { self.copier.due_whole(self.sink) } else { Vec::new() };
+        // MariaDB's snapshot may lie before a commit that has been streamed.
+        if tables.is_empty() || !self.is_visible(catalog)? {
+            return Ok(());
+        }
+        self.sink.pause(true)?;
+        match Snapshot::take(self.log.server, &tables, self.log.cancel)? {
+            Some(snapshot) => self.frozen = (snapshot.point >= self.place).then_some((snapshot, tables)),
+            None => {
+                tracing::info!("the copy of {} waits for a transaction that is writing it", tables[0]);
+                self.next_freeze = Instant::now() + LOCK_PAUSE;
+            }
+        }
+        Ok(())
+    }
+
+    fn is_visible(&self, catalog: &mut Catalog) -> Result<bool> {
+        let seen = catalog.connection.begin_snapshot()?;
+        catalog.connection.query("COMMIT").map(|_| seen.is_none_or(|seen| seen >= self.place))
+    }
+}

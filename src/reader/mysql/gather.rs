@@ -1,0 +1,322 @@
+//! Gathers the binlog's events into transactions.
+//!
+//! Invariant: nothing of a transaction is handed on before its last event, because the binlog also holds rows that were
+//! rolled back, and rows of XA transactions that are only prepared. An event that is not known is a flaw of its
+//! transaction, and is never passed over.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::catalog::Catalog;
+use super::compression::{self, inflate};
+use super::dump::{Event, FORMAT_DESCRIPTION};
+use super::gtid::{self, Beginning};
+use super::spool::Room;
+use super::statement::{self, Effect, Statement};
+use super::survey::Scope;
+use super::table_map::{Mapped, Maps};
+use super::wire::{Fields, lossy};
+use super::work::{self, Work};
+use crate::error::{Error, Result};
+use crate::model::{Binlog, Gtid, Lsn, TableName};
+
+const QUERY: u8 = 2;
+const ROTATE: u8 = 4;
+const XID: u8 = 16;
+const LOAD_QUERY: u8 = 18;
+const TABLE_MAP: u8 = 19;
+const INCIDENT: u8 = 26;
+const HEARTBEAT: u8 = 27;
+const XA_PREPARE: u8 = 38;
+const PAYLOAD: u8 = 40;
+const COMPRESSED_QUERY: u8 = 165;
+/// They change no row: a shutdown, a statement's variables, files and text, lists of GTIDs, and the like.
+const HARMLESS: [u8; 17] = [3, 5, 9, 11, 13, 14, 17, 28, 29, 35, 36, 37, 41, 160, 161, 163, 164];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    Within,
+    /// Between transactions, and `place` may be further on.
+    Moved,
+    /// `ended` and `work` tell of a transaction.
+    Ended,
+}
+
+/// A place between two transactions.
+#[derive(Clone, Debug, Default)]
+pub struct Place {
+    pub file: String,
+    pub offset: u64,
+    /// See `Binlog::begun`.
+    pub begun: u32,
+    /// That of the file's offset 0.
+    base: Lsn,
+}
+
+impl Place {
+    pub fn lsn(&self) -> Lsn {
+        Lsn(self.base.0 + self.offset)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Ended {
+    pub gtid: Option<Gtid>,
+    pub committed_at: i64,
+    /// It commits this XA transaction, which was prepared before the first event that was taken.
+    pub unseen: Option<String>,
+}
+
+pub struct Gatherer {
+    pub catalog: Catalog,
+    pub place: Place,
+    pub ended: Ended,
+    pub work: Work,
+    /// By the XA transactions' ids.
+    pub prepared: HashMap<String, Work>,
+    scope: Scope,
+    room: Room,
+    maps: Maps,
+    /// The tables of the statement in hand.
+    mapped: Vec<(u64, Option<Arc<Mapped>>)>,
+    after_rows: bool,
+    open: Option<Beginning>,
+    xa: Option<String>,
+    /// The end of the last event.
+    offset: u64,
+    has_warned: bool,
+}
+
+impl Gatherer {
+    pub fn new(catalog: Catalog, scope: Scope, room: Room) -> Self {
+        Self {
+            catalog,
+            place: Place::default(),
+            ended: Ended::default(),
+            work: Work::default(),
+            prepared: HashMap::new(),
+            scope,
+            room,
+            maps: Maps::default(),
+            mapped: Vec::new(),
+            after_rows: false,
+            open: None,
+            xa: None,
+            offset: 0,
+            has_warned: false,
+        }
+    }
+
+    #[inline]
+    pub fn take(&mut self, mut event: Event<'_>) -> Result<Step> {
+        match event.kind {
+            ROTATE => {
+                let (offset, file) = (event.body.number(8)?, lossy(event.body.0));
+                self.place = Place { base: Binlog::place_of(&file, 0), file, offset, begun: 0 };
+                // A transaction that a crash cut off at the end of a file was rolled back.
+                (self.offset, self.open) = (offset, None);
+                return Ok(Step::Moved);
+            }
+            FORMAT_DESCRIPTION => self.place.begun = event.time,
+            HEARTBEAT if self.open.is_some() || event.body.0 != self.place.file.as_bytes() => return Ok(Step::Within),
+            _ => {}
+        }
+        // An event has only the low half of its offset.
+        let end = self.offset & !0xFFFF_FFFF | u64::from(event.end);
+        let wrapped = event.end != 0 && self.open.is_some() && end < self.offset;
+        self.offset = self.offset.max(end + (u64::from(wrapped) << 32));
+        let step = self.content(event)?;
+        if step != Step::Within {
+            self.place.offset = self.offset;
+        }
+        Ok(step)
+    }
+
+    #[inline]
+    fn content(&mut self, mut event: Event<'_>) -> Result<Step> {
+        match event.kind {
+            gtid::MYSQL | gtid::ANONYMOUS | gtid::TAGGED | gtid::MARIADB => {
+                if self.open.take().is_some() && self.work.has_changes() {
+                    return Err(Error::stop(
+                        format!("a transaction in {} has no end", self.place.file),
+                        "`cdcPublisher checkpoint reset --from now` starts after it",
+                    ));
+                }
+                *self.begin() = gtid::read(event)?;
+            }
+            TABLE_MAP => {
+                self.begin();
+                if std::mem::take(&mut self.after_rows) {
+                    self.mapped.clear();
+                }
+                self.mapped.push(self.maps.read(event.body, &self.scope, &mut self.catalog)?);
+            }
+            kind if work::form_of(kind).is_some() => {
+                self.begin();
+                self.after_rows = true;
+                self.work.rows(event, &self.mapped, &self.room)?;
+            }
+            QUERY | LOAD_QUERY | COMPRESSED_QUERY => return self.query(event),
+            XID => return Ok(self.end(event)),
+            XA_PREPARE => {
+                let one_phase = event.body.u8()? != 0;
+                return if one_phase { Ok(self.end(event)) } else { self.prepare().map(|()| self.end(event)) };
+            }
+            PAYLOAD => {
+                let mut step = Step::Within;
+                compression::each_event(event.body, |inner| {
+                    step = if inner.kind == PAYLOAD { self.unknown(inner) } else { self.content(inner)? };
+                    Ok(())
+                })?;
+                return Ok(step);
+            }
+            kind if kind == HEARTBEAT || kind == FORMAT_DESCRIPTION || HARMLESS.contains(&kind) => {}
+            _ => return Ok(self.unknown(event)),
+        }
+        Ok(if self.open.is_some() { Step::Within } else { Step::Moved })
+    }
+
+    #[inline]
+    fn begin(&mut self) -> &mut Beginning {
+        self.open.get_or_insert_with(|| {
+            self.work.clear();
+            (self.ended.unseen, self.xa) = (None, None);
+            Beginning::default()
+        })
+    }
+
+    #[inline]
+    fn end(&mut self, event: Event<'_>) -> Step {
+        let Beginning { gtid, committed_at, .. } = *self.begin();
+        (self.ended.gtid, self.ended.committed_at) = (gtid, committed_at.unwrap_or(i64::from(event.time) * 1_000_000));
+        self.open = None;
+        Step::Ended
+    }
+
+    /// A statement that no BEGIN came before is a transaction by itself.
+    fn end_if_alone(&mut self, event: Event<'_>) -> Step {
+        if self.begin().opens { Step::Within } else { self.end(event) }
+    }
+
+    #[cold]
+    fn unknown(&mut self, event: Event<'_>) -> Step {
+        self.begin();
+        let flaw = match event.kind {
+            INCIDENT => Error::stop(
+                "the server has noted in its binlog that changes are missing there",
+                "its error log tells why",
+            ),
+            kind => Error::stop(
+                format!("the binlog has an event of type {kind}, which this release does not know"),
+                "upgrade cdcPublisher",
+            ),
+        };
+        self.work.flaw(None, flaw);
+        self.end_if_alone(event)
+    }
+
+    fn prepare(&mut self) -> Result<()> {
+        let mut work = std::mem::take(&mut self.work);
+        let held: usize = self.prepared.values().chain([&work]).map(|work| work.spool.in_memory()).sum();
+        if held > self.room.memory && work.spool.size() > 0 {
+            work.spool.spill(&[], &self.room)?;
+        }
+        self.prepared.extend(self.xa.take().map(|id| (id, work)));
+        Ok(())
+    }
+
+    fn query(&mut self, event: Event<'_>) -> Result<Step> {
+        self.begin();
+        match self.statement(event)? {
+            Statement::Begin => self.begin().opens = true,
+            Statement::Commit => self.begin().opens = false,
+            Statement::Rollback => {
+                // Rows of tables without transactions are logged apart, so all of these were undone.
+                self.work.spool.truncate(0);
+                self.begin().opens = false;
+            }
+            Statement::Savepoint(name) => self.work.savepoint(name),
+            Statement::RollbackTo(name) => self.work.roll_back_to(&name),
+            Statement::XaEnd(id) => self.xa = Some(id),
+            Statement::XaCommit(id) => {
+                match self.prepared.remove(&id) {
+                    Some(work) => self.work = work,
+                    None => self.ended.unseen = self.xa.is_none().then_some(id),
+                }
+                self.begin().opens = false;
+            }
+            Statement::XaRollback(id) => {
+                self.prepared.remove(&id);
+                self.begin().opens = false;
+            }
+            Statement::Writes(tables) => self.written(&tables)?,
+            Statement::Defines(effects) => effects.into_iter().try_for_each(|effect| self.defined(effect))?,
+        }
+        Ok(self.end_if_alone(event))
+    }
+
+    #[inline]
+    fn statement(&mut self, Event { kind, mut body, .. }: Event<'_>) -> Result<Statement> {
+        let (_session, length, _error, status) = (body.bytes(8)?, body.u8()?, body.bytes(2)?, body.number(2)?);
+        body.bytes(if kind == LOAD_QUERY { 13 } else { 0 })?;
+        let (status, database, _) = (Fields(body.bytes(status as usize)?), body.bytes(length.into())?, body.u8()?);
+        if body.0 == b"BEGIN" {
+            return Ok(Statement::Begin);
+        }
+        let inflated = (kind == COMPRESSED_QUERY).then(|| inflate(body.0)).transpose()?;
+        let bytes = inflated.as_deref().unwrap_or(body.0);
+        let text = match client_collation(status).filter(|_| !bytes.is_ascii()) {
+            Some(collation) => self.catalog.charset_of(collation)?.text(bytes),
+            None => lossy(bytes),
+        };
+        Ok(statement::read(&text, &lossy(database), self.catalog.connection.folds_names))
+    }
+
+    #[cold]
+    fn written(&mut self, tables: &[TableName]) -> Result<()> {
+        for table in tables.iter().filter(|table| self.scope.matches(table)) {
+            if self.maps.last(table).is_some() || self.catalog.describe_one(table)?.is_some() {
+                let cause = format!("a session has logged a statement in place of the rows of table {table}");
+                self.work.flaw(Some(table), Error::stop(cause, "keep sessions from setting binlog_format"));
+            }
+        }
+        let is_servers_own = tables.first().is_some_and(|table| table.schema == "mysql");
+        if self.work.flaws.is_empty() && !is_servers_own && !std::mem::replace(&mut self.has_warned, true) {
+            tracing::warn!(
+                "a session logs statements in place of rows. They name no published table, but whatever they change \
+                 through a view, a trigger or a function is not published"
+            );
+        }
+        Ok(())
+    }
+
+    fn defined(&mut self, effect: Effect) -> Result<()> {
+        match (&effect, effect.table()) {
+            (_, Some(table)) if !self.scope.matches(table) => return Ok(()),
+            (Effect::Truncated(table), _) => {
+                self.work.truncated = match self.maps.last(table) {
+                    None => self.catalog.describe_one(table)?.filter(|now| now.obstacle.is_none()).map(|now| now.table),
+                    last => last,
+                };
+            }
+            (_, Some(table)) => self.maps.forget(table),
+            (_, None) => {}
+        }
+        self.work.effects.push(effect);
+        Ok(())
+    }
+}
+
+/// The session's settings come in the order of their numbers, but for the catalog's, and have no lengths.
+fn client_collation(mut status: Fields<'_>) -> Option<u64> {
+    loop {
+        let skipped = match status.u8().ok()? {
+            0 | 3 => status.bytes(4),
+            1 => status.bytes(8),
+            6 => status.prefixed(1),
+            4 => return status.number(2).ok(),
+            _ => return None,
+        };
+        skipped.ok()?;
+    }
+}

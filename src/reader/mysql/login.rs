@@ -1,0 +1,141 @@
+//! The handshake, and the ways to prove a password.
+
+use openssl::rsa::{Padding, Rsa};
+use openssl::sha::{sha1, sha256};
+use secrecy::ExposeSecret;
+
+use super::address::Address;
+use super::connection::Connection;
+use super::tls::Mode;
+use super::wire::{Fields, LARGEST, lossy, malformed, push_counted};
+use crate::error::{Error, Result};
+use crate::reader::socket::Host;
+
+const SSL: u32 = 1 << 11;
+/// Long passwords and flags, protocol 4.1, transactions, salted passwords, plug-ins, attributes, and long proofs.
+const ABILITIES: u32 = 1 | 1 << 2 | 1 << 9 | 1 << 13 | 1 << 15 | 1 << 19 | 1 << 20 | 1 << 21;
+const UTF8MB4: u8 = 45;
+
+struct Login<'a> {
+    password: &'a [u8],
+    plugin: String,
+    salt: Vec<u8>,
+    /// Nobody can listen in.
+    private: bool,
+}
+
+/// `name` is shown to the server's administrator. Returns the server's version.
+pub fn log_in(connection: &mut Connection, address: &Address, name: &str) -> Result<String> {
+    let mut greeting = Fields(connection.receive()??);
+    if greeting.u8()? != 10 {
+        return Err(malformed());
+    }
+    let (version, _id, mut salt) = (lossy(greeting.terminated()), greeting.number(4)?, greeting.bytes(8)?.to_vec());
+    let offered = (greeting.number(3)? >> 8) as u32;
+    greeting.bytes(16)?;
+    salt.extend(greeting.terminated());
+    let plugin = if greeting.terminated() == b"caching_sha2_password" {
+        "caching_sha2_password"
+    } else {
+        "mysql_native_password"
+    };
+
+    let (mode, host) = (address.tls.mode(), connection.host.clone());
+    let tls_name = match &host {
+        Host::Tcp { name, .. } if mode > Mode::Disabled && offered & SSL != 0 => Some(name),
+        Host::Tcp { .. } if mode > Mode::Preferred => {
+            let fix = "give the server a certificate (ssl_cert and ssl_key), or lower ssl-mode in reader.url";
+            return Err(Error::stop(format!("the database at {host} has no TLS, which ssl-mode demands"), fix));
+        }
+        _ => None,
+    };
+    let mut response = (ABILITIES | if tls_name.is_some() { SSL } else { 0 }).to_le_bytes().to_vec();
+    response.extend((LARGEST as u32).to_le_bytes().into_iter().chain([UTF8MB4]).chain([0; 23]));
+    if let Some(name) = tls_name {
+        // Nothing that came unencrypted may be taken for part of the session.
+        if !connection.inbox.is_empty() {
+            return Err(malformed());
+        }
+        connection.reply(&response)?;
+        address
+            .tls
+            .start(&mut connection.socket, name, connection.patience)
+            .map_err(|error| connection.lost(error))??;
+    }
+
+    let password = address.password.as_ref().map_or("", ExposeSecret::expose_secret).as_bytes();
+    let private = tls_name.is_some() || matches!(host, Host::Unix(_));
+    let login = Login { password, plugin: plugin.into(), salt, private };
+    response.extend(address.user.bytes().chain([0]));
+    push_counted(&mut response, &login.proof()?);
+    response.extend(plugin.bytes().chain([0]));
+    let mut attributes = Vec::new();
+    ["program_name", name].iter().for_each(|text| push_counted(&mut attributes, text.as_bytes()));
+    push_counted(&mut response, &attributes);
+    connection.reply(&response)?;
+    login.converse(connection).map(|()| version)
+}
+
+impl Login<'_> {
+    fn converse(mut self, connection: &mut Connection) -> Result<()> {
+        for _ in 0..8 {
+            let answer = match connection.receive()?? {
+                [0, ..] => return Ok(()),
+                [0xFE, rest @ ..] => {
+                    let mut switch = Fields(rest);
+                    (self.plugin, self.salt) =
+                        (lossy(switch.terminated()), switch.0.iter().copied().take(20).collect());
+                    self.proof()?
+                }
+                // The server had the password's hash in its cache.
+                [1, 3] => continue,
+                [1, 4] if self.private => self.in_clear(),
+                // Asks for the server's public key.
+                [1, 4] => vec![2],
+                [1, key @ ..] => self.sealed(key).ok_or_else(malformed)?,
+                _ => break,
+            };
+            connection.reply(&answer)?;
+        }
+        Err(malformed())
+    }
+
+    fn proof(&self) -> Result<Vec<u8>> {
+        let Self { password, salt, .. } = self;
+        Ok(match self.plugin.as_str() {
+            "mysql_native_password" | "caching_sha2_password" if password.is_empty() => Vec::new(),
+            "mysql_native_password" => {
+                masked(&sha1(password), &sha1(&[&salt[..], &sha1(&sha1(password))[..]].concat()))
+            }
+            "caching_sha2_password" => {
+                masked(&sha256(password), &sha256(&[&sha256(&sha256(password))[..], salt].concat()))
+            }
+            "sha256_password" | "mysql_clear_password" if self.private || password.is_empty() => self.in_clear(),
+            "sha256_password" => vec![1],
+            "mysql_clear_password" => {
+                return Err(Error::stop("the database asks for the password in clear text", "connect with TLS"));
+            }
+            other => {
+                return Err(Error::stop(
+                    format!("the account logs in with {other}, which the publisher cannot do"),
+                    "give it a password with caching_sha2_password (MySQL) or mysql_native_password (MariaDB)",
+                ));
+            }
+        })
+    }
+
+    fn in_clear(&self) -> Vec<u8> {
+        [self.password, &[0]].concat()
+    }
+
+    fn sealed(&self, key: &[u8]) -> Option<Vec<u8>> {
+        let key = Rsa::public_key_from_pem(key).ok()?;
+        let mut sealed = vec![0; key.size() as usize];
+        key.public_encrypt(&masked(&self.in_clear(), &self.salt), &mut sealed, Padding::PKCS1_OAEP).ok()?;
+        Some(sealed)
+    }
+}
+
+fn masked(bytes: &[u8], mask: &[u8]) -> Vec<u8> {
+    bytes.iter().zip(mask.iter().cycle()).map(|(byte, mask)| byte ^ mask).collect()
+}

@@ -1,0 +1,38 @@
+//! MySQL and MariaDB as a source, through the row events of their binlog.
+//!
+//! A message's position counts the published transactions, so it goes on rising on another server. The binlog's own
+//! places are kept beside it, in `Binlog`.
+
+pub mod address;
+pub mod catalog;
+mod charset;
+pub mod chunks;
+mod compression;
+pub mod connection;
+pub mod continuity;
+mod dump;
+mod follow;
+mod frozen;
+mod gather;
+mod gtid;
+pub mod horizon;
+mod login;
+pub mod passing;
+mod refusal;
+mod rows;
+pub mod server;
+pub mod session;
+mod spool;
+pub mod sql;
+mod statement;
+pub mod stream;
+pub mod survey;
+mod table_map;
+mod tls;
+mod tokens;
+mod traces;
+mod types;
+mod value;
+mod watch;
+mod wire;
+mod work;

@@ -1,0 +1,203 @@
+//! All that the pipeline asks of MySQL and MariaDB, in the order of a start. They keep nothing for a publisher but its lock.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::catalog::Catalog;
+use super::connection::Connection;
+use super::follow::{self, Origin};
+use super::server::Server;
+use super::sql::literal;
+use super::stream::{Log, Stream};
+use super::survey::Survey;
+use super::{continuity, traces};
+use crate::cancel::Cancel;
+use crate::checkpoint::{Checkpoint, Source};
+use crate::config::{Mode, Settings};
+use crate::error::{Error, Result};
+use crate::model::{Binlog, Lsn, Table, TableStates};
+use crate::reader::Sink;
+use crate::reader::lease::{Holder, LEASE, Lease, await_lock};
+use crate::stats::Stats;
+
+impl Holder for Connection {
+    fn hand_over(&mut self, cancel: &Cancel) {
+        self.socket.cancel_with(cancel);
+    }
+
+    fn answer(&mut self) -> Result<()> {
+        self.query("DO 0").map(drop)
+    }
+
+    fn release(&mut self) {
+        self.say_goodbye();
+    }
+}
+
+/// The lock that lets one instance of a publisher run: a named lock of the server.
+pub struct Hold {
+    server: Server,
+    lease: Lease<Connection>,
+}
+
+impl Hold {
+    pub fn take(
+        settings: &Settings,
+        stats: &Arc<Stats>,
+        cancel: &Cancel,
+        busy: impl FnMut(Duration) -> Result<()>,
+    ) -> Result<Self> {
+        let (server, mut connection) = Server::choose(settings, cancel)?;
+        connection.query(&format!("SET wait_timeout = {}", LEASE.as_secs()))?;
+        connection.patience = LEASE;
+        let statement = format!("SELECT GET_LOCK({}, 0)", literal(&server.application));
+        await_lock(cancel, busy, || Ok(connection.row(&statement)?.flag(0)))?;
+        let stats = stats.clone();
+        let lease =
+            Lease::keep(connection, cancel, move |connection| connection.answer().map(|()| stats.source_answered()));
+        Ok(Self { server, lease })
+    }
+
+    pub fn renew(&mut self, cancel: &Cancel) -> bool {
+        self.lease.guard(cancel).is_ok()
+    }
+
+    pub fn tear_down(&self, settings: &Settings, _: &Cancel) -> Result<(Source, Vec<String>)> {
+        let path = torn_down(settings);
+        std::fs::write(&path, "").map_err(|error| Error::retry(format!("cannot write {}: {error}", path.display())))?;
+        Ok((source(&self.server), Vec::new()))
+    }
+}
+
+/// With no slot to tell them apart, this file tells a teardown from the loss of the checkpoint.
+fn torn_down(settings: &Settings) -> PathBuf {
+    settings.state_dir().join("torn-down")
+}
+
+/// Which servers may stand in for each other follows from their GTIDs.
+fn source(server: &Server) -> Source {
+    let database = server.address.database.clone().unwrap_or_else(|| "*".into());
+    Source { system: server.flavor.name().into(), database, ..Source::default() }
+}
+
+/// The id that a reader has among the server's replicas: always the same for one name, and far above those that people give.
+pub fn replica_id(name: &str) -> u32 {
+    crc32fast::hash(name.as_bytes()) | 1 << 30
+}
+
+pub struct Session<'a> {
+    /// None for a session that only looks.
+    hold: Option<&'a Hold>,
+    settings: &'a Settings,
+    stats: &'a Stats,
+    cancel: &'a Cancel,
+    server: Server,
+    survey: Survey,
+    is_first: bool,
+}
+
+impl<'a> Session<'a> {
+    pub fn open(hold: Option<&'a Hold>, settings: &'a Settings, stats: &'a Stats, cancel: &'a Cancel) -> Result<Self> {
+        let server = match hold {
+            Some(hold) => hold.server.with_login(settings)?,
+            None => Server::choose(settings, cancel)?.0,
+        };
+        let mut catalog = Catalog::open(&server, cancel)?;
+        if settings.reader.mode != Mode::Snapshot {
+            catalog.connection.require_row_logging()?;
+        }
+        let survey = Survey::take(&mut catalog, &server, settings)?;
+        Ok(Self { hold, settings, stats, cancel, server, survey, is_first: false })
+    }
+
+    fn log(&self) -> Log<'_> {
+        Log { server: &self.server, settings: self.settings, cancel: self.cancel }
+    }
+
+    pub fn source(&self) -> Source {
+        source(&self.server)
+    }
+
+    pub fn was_torn_down(&self) -> bool {
+        torn_down(self.settings).exists()
+    }
+
+    pub fn refusals(&self) -> Vec<Error> {
+        self.survey.refusals(self.settings)
+    }
+
+    pub fn tables(&mut self) -> Result<Vec<Arc<Table>>> {
+        Ok(self.survey.published().map(|described| described.table.clone()).collect())
+    }
+
+    pub fn claim(&mut self) -> Result<()> {
+        self.hold.ok_or_else(Error::cancelled)?.lease.verify()
+    }
+
+    pub fn oldest(&self) -> Result<Binlog> {
+        continuity::oldest(self.log(), &mut self.server.connect(self.cancel)?)
+    }
+
+    pub fn require_continuity(&self, checkpoint: &Checkpoint) -> Result<()> {
+        self.resume(checkpoint).map(drop)
+    }
+
+    fn resume(&self, checkpoint: &Checkpoint) -> Result<Binlog> {
+        let saved = checkpoint.binlog.as_ref().ok_or_else(|| {
+            Error::stop(
+                "the checkpoint has no place in the binlog",
+                "`cdcPublisher checkpoint reset --from now` gives it one",
+            )
+        })?;
+        continuity::resume(self.log(), &mut self.server.connect(self.cancel)?, saved)
+    }
+
+    pub fn start_now(&mut self, checkpoint: &mut Checkpoint) -> Result<()> {
+        let mut connection = self.server.connect(self.cancel)?;
+        for error in self.survey.cascades(&mut connection)? {
+            tracing::warn!("{}; fix: {}", error.cause, error.fix.unwrap_or_default());
+        }
+        checkpoint.binlog = Some(continuity::now(self.log(), &mut connection)?);
+        (checkpoint.cursor.lsn, self.is_first) = (Lsn(1), true);
+        // It is there only after a teardown.
+        let _ = std::fs::remove_file(torn_down(self.settings));
+        Ok(())
+    }
+
+    pub fn enrol(&self, states: &mut TableStates, first: bool) {
+        traces::absorb(states, &self.survey, self.settings.reader.mode, first);
+    }
+
+    pub fn into_reader(self, checkpoint: &Checkpoint) -> Result<Reader<'a>> {
+        let streams = self.settings.reader.mode != Mode::Snapshot;
+        let binlog = streams.then(|| self.resume(checkpoint)).transpose()?;
+        let Self { settings, stats, cancel, server, is_first, .. } = self;
+        let origin = binlog.map(|binlog| Origin { binlog, skip: checkpoint.skip.clone(), is_first });
+        Ok(Reader { settings, stats, cancel, server, origin })
+    }
+}
+
+pub struct Reader<'a> {
+    settings: &'a Settings,
+    stats: &'a Stats,
+    cancel: &'a Cancel,
+    server: Server,
+    /// None if tables are only copied.
+    origin: Option<Origin>,
+}
+
+impl Reader<'_> {
+    pub fn run(&mut self, sink: &mut impl Sink) -> Result<()> {
+        let log = Log { server: &self.server, settings: self.settings, cancel: self.cancel };
+        let Some(origin) = &self.origin else { return follow::copy_only(log, self.stats, sink) };
+        let mut stream = Stream::open(log, &origin.binlog, replica_id(&self.settings.name))?;
+        follow::follow(log, self.stats, &mut stream, origin, sink)
+    }
+}
+
+pub fn describe(settings: &Settings, cancel: &Cancel) -> Result<Vec<Arc<Table>>> {
+    let (server, connection) = Server::choose(settings, cancel)?;
+    let survey = Survey::without_binlog(&mut Catalog::new(&server, connection), &server, settings)?;
+    Ok(survey.require_matches(settings)?.published().map(|described| described.table.clone()).collect())
+}

@@ -1,0 +1,142 @@
+//! The binlog as it grows: reads the socket, and hands over each transaction that is complete.
+
+use std::ops::ControlFlow;
+use std::time::{Duration, Instant};
+
+use super::catalog::Catalog;
+use super::dump::{Dump, FIRST_OFFSET, Next, Outset};
+use super::gather::{Gatherer, Step};
+use super::server::Server;
+use super::spool::Room;
+use super::survey::Scope;
+use super::work::Work;
+use crate::cancel::Cancel;
+use crate::config::Settings;
+use crate::error::{Error, Result};
+use crate::model::{Binlog, Lsn};
+
+/// An idle server sends heartbeats. One that looks for the first transaction to send may be silent for long.
+const DEAD: Duration = Duration::from_secs(10);
+const DEAD_AT_FIRST: Duration = Duration::from_secs(300);
+/// The stream counts as behind while its transactions are older than this. MariaDB's times are whole seconds.
+const BEHIND_MICROS: i64 = 2_000_000;
+/// How long the socket of a stream that is behind must stay empty to show that it has caught up.
+const BEHIND_PATIENCE: Duration = Duration::from_millis(10);
+
+/// A server, and what is wanted of its binlog.
+#[derive(Clone, Copy)]
+pub struct Log<'a> {
+    pub server: &'a Server,
+    pub settings: &'a Settings,
+    pub cancel: &'a Cancel,
+}
+
+impl Log<'_> {
+    fn gatherer(&self) -> Result<Gatherer> {
+        let scope = Scope::new(self.server, self.settings);
+        Ok(Gatherer::new(Catalog::open(self.server, self.cancel)?, scope, Room::new(self.settings)))
+    }
+
+    /// Reads one file from its start, up to the transaction that ends at `end` or to its own end.
+    pub fn replay(&self, file: &str, end: Lsn, mut ended: impl FnMut(&Gatherer)) -> Result<Gatherer> {
+        let mut gatherer = self.gatherer()?;
+        Dump::open(self.server, Outset::Place(file, FIRST_OFFSET), None, self.cancel)?.read(|event| {
+            self.cancel.check()?;
+            if gatherer.take(event)? == Step::Ended {
+                ended(&gatherer);
+            }
+            Ok(gatherer.place.file == file && gatherer.place.lsn() < end)
+        })??;
+        Ok(gatherer)
+    }
+}
+
+pub struct Stream<'a> {
+    log: Log<'a>,
+    dump: Dump,
+    pub gatherer: Gatherer,
+    /// Where the last transaction before the one in hand ended.
+    passed: Lsn,
+    heard: Instant,
+    has_begun: bool,
+    behind: bool,
+}
+
+impl<'a> Stream<'a> {
+    /// `replica` is the id that the server knows this reader by.
+    pub fn open(log: Log<'a>, from: &Binlog, replica: u32) -> Result<Self> {
+        let gatherer = log.gatherer()?;
+        let from = from.gtids.as_ref().map_or(Outset::Place(&from.file, from.offset), Outset::After);
+        let dump = Dump::open(log.server, from, Some(replica), log.cancel)?;
+        Ok(Self { log, dump, gatherer, passed: Lsn(0), heard: Instant::now(), has_begun: false, behind: false })
+    }
+
+    /// Reads the socket once, waiting up to `patience` for it, and hands over each step but `Within` until `listen`
+    /// breaks off. Returns whether the server had nothing more to send for now.
+    pub fn read(
+        &mut self,
+        patience: Duration,
+        mut listen: impl FnMut(Step, &Gatherer) -> Result<ControlFlow<()>>,
+    ) -> Result<ControlFlow<(), bool>> {
+        let (count, has_more) =
+            self.dump.connection.fill(if self.behind { patience.min(BEHIND_PATIENCE) } else { patience })?;
+        let mut committed_at = None;
+        loop {
+            let step = match self.dump.next()? {
+                Next::Event(event) => self.gatherer.take(event)?,
+                Next::NotYet => break,
+                Next::End => return Err(Error::retry("the database ended the stream, as it does when it shuts down")),
+                Next::Refused(refusal) => return Err(refusal.into()),
+            };
+            if step == Step::Within {
+                continue;
+            }
+            if step == Step::Ended {
+                committed_at = Some(self.gatherer.ended.committed_at);
+                self.gatherer.ended.unseen.take().map_or(Ok(()), |id| self.find_prepared(&id))?;
+            }
+            self.passed = self.gatherer.place.lsn();
+            if listen(step, &self.gatherer)?.is_break() {
+                return Ok(ControlFlow::Break(()));
+            }
+        }
+        if count > 0 {
+            self.heard = Instant::now();
+            self.has_begun |= committed_at.is_some();
+            let is_old = |at| jiff::Timestamp::now().as_microsecond().saturating_sub(at) > BEHIND_MICROS;
+            self.behind = committed_at.map_or(self.behind, is_old);
+        } else if self.heard.elapsed() > if self.has_begun { DEAD } else { DEAD_AT_FIRST } {
+            return Err(self
+                .dump
+                .connection
+                .lost(format!("the stream has been silent for {} s", self.heard.elapsed().as_secs())));
+        } else {
+            self.behind &= patience.is_zero();
+        }
+        Ok(ControlFlow::Continue(!has_more && !self.behind))
+    }
+
+    /// Looks back through the binlog for the rows of an XA transaction that has just been committed.
+    #[cold]
+    fn find_prepared(&mut self, id: &str) -> Result<()> {
+        let gatherer = &mut self.gatherer;
+        let files = gatherer.catalog.connection.binlog_files()?;
+        let earlier = files.iter().rev().map(|(file, _)| file).skip_while(|file| **file != gatherer.place.file);
+        for (back, file) in earlier.enumerate() {
+            let mut prepared = self.log.replay(file, self.passed, |_| {})?.prepared;
+            let found = prepared.remove(id);
+            if back == 0 {
+                // These are still waiting, and need no search of their own.
+                gatherer.prepared.extend(prepared);
+            }
+            if let Some(work) = found {
+                gatherer.work = work;
+                return Ok(());
+            }
+        }
+        gatherer.work = Work::default();
+        let cause = "an XA transaction has been committed whose rows were in a binlog file that is purged";
+        gatherer.work.flaw(None, Error::stop(cause, "keep binlogs for longer than an XA transaction stays prepared"));
+        Ok(())
+    }
+}

@@ -1,0 +1,159 @@
+//! What one transaction has done to the published tables.
+
+use std::collections::HashMap;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use super::compression::inflate;
+use super::dump::Event;
+use super::rows::Decoder;
+use super::spool::{Room, Spool};
+use super::statement::Effect;
+use super::table_map::Mapped;
+use super::wire::{Fields, malformed};
+use crate::error::{Error, Result};
+use crate::model::{Change, Cursor, Lsn, Op, Position, Table, TableName, Transaction};
+
+pub const PARTIAL_UPDATE: u8 = 39;
+const OPS: [Op; 3] = [Op::Insert, Op::Update, Op::Delete];
+
+#[derive(Default)]
+pub struct Work {
+    pub spool: Spool,
+    /// Those that the spool's entries name by their place here.
+    tables: Vec<Arc<Mapped>>,
+    /// The bytes of all tables' rows so far. They give a row its position, which then depends neither on the choice of
+    /// tables nor on how a server splits rows into events.
+    bytes: u64,
+    savepoints: HashMap<String, (u64, u64)>,
+    pub effects: Vec<Effect>,
+    pub truncated: Option<Arc<Table>>,
+    /// Changes that cannot be read, with their table if that is known.
+    pub flaws: Vec<(Option<TableName>, Error)>,
+}
+
+/// For a row event: its operation, whether it has a field of extras, and whether its rows are compressed.
+pub fn form_of(kind: u8) -> Option<(u8, bool, bool)> {
+    match kind {
+        23..=25 => Some((kind - 23, false, false)),
+        30..=32 => Some((kind - 30, true, false)),
+        166..=168 => Some((kind - 166, false, true)),
+        169..=171 => Some((kind - 169, true, true)),
+        PARTIAL_UPDATE => Some((1, true, false)),
+        _ => None,
+    }
+}
+
+impl Work {
+    pub fn clear(&mut self) {
+        self.spool.truncate(0);
+        self.tables.clear();
+        self.savepoints.clear();
+        self.effects.clear();
+        self.flaws.clear();
+        (self.bytes, self.truncated) = (0, None);
+    }
+
+    /// Whether it has anything that takes a position.
+    pub fn has_changes(&self) -> bool {
+        self.spool.size() > 0 || !self.flaws.is_empty() || matches!(self.effects[..], [Effect::Truncated(_)])
+    }
+
+    pub fn tables(&self) -> impl Iterator<Item = &TableName> {
+        self.tables.iter().map(|mapped| &mapped.name)
+    }
+
+    pub fn flaw(&mut self, table: Option<&TableName>, error: Error) {
+        if self.flaws.iter().all(|(known, _)| known.as_ref() != table) {
+            self.flaws.push((table.cloned(), error));
+        }
+    }
+
+    pub fn savepoint(&mut self, name: String) {
+        self.savepoints.insert(name, (self.spool.size(), self.bytes));
+    }
+
+    /// A savepoint that came before the first change is not logged.
+    pub fn roll_back_to(&mut self, name: &str) {
+        let size;
+        (size, self.bytes) = self.savepoints.get(name).copied().unwrap_or_default();
+        self.spool.truncate(size);
+    }
+
+    /// Takes a row event. `maps` are the statement's tables, each with its number.
+    #[inline]
+    pub fn rows(&mut self, event: Event<'_>, maps: &[(u64, Option<Arc<Mapped>>)], room: &Room) -> Result<()> {
+        let (mut body, (op, has_extras, compressed)) = (event.body, form_of(event.kind).ok_or_else(malformed)?);
+        let (id, _flags) = (body.number(6)?, body.number(2)?);
+        if has_extras {
+            body.number(2).and_then(|length| body.bytes((length as usize).saturating_sub(2)))?;
+        }
+        let columns = body.packed()? as usize;
+        let images = body.bytes(columns.div_ceil(8) << u8::from(op == 1))?;
+        let inflated = compressed.then(|| inflate(body.0)).transpose()?;
+        let (rows, before) = (inflated.as_deref().unwrap_or(body.0), self.bytes);
+        if rows.is_empty() {
+            return Ok(());
+        }
+        self.bytes += rows.len() as u64;
+        let Some(mapped) = &maps.iter().rfind(|(own, _)| *own == id).ok_or_else(malformed)?.1 else { return Ok(()) };
+        let is_whole = |image: &[u8]| (0..columns).all(|column| image[column / 8] >> (column % 8) & 1 == 1);
+        let flaw = match &mapped.layout {
+            Err(error) => error.clone(),
+            Ok(layout) if layout.fields.len() != columns => malformed(),
+            Ok(_) if event.kind == PARTIAL_UPDATE => Error::stop(
+                format!("a session has logged only parts of the JSON values of table {}", mapped.name),
+                "keep sessions from setting binlog_row_value_options",
+            ),
+            Ok(_) if !images.chunks(columns.div_ceil(8).max(1)).all(is_whole) => Error::stop(
+                format!("a session has logged only some columns of the rows of table {}", mapped.name),
+                "keep sessions from setting binlog_row_image",
+            ),
+            Ok(_) => {
+                let place = self.tables.iter().rposition(|known| Arc::ptr_eq(known, mapped)).unwrap_or_else(|| {
+                    self.tables.push(mapped.clone());
+                    self.tables.len() - 1
+                });
+                let head = u128::from(before) << 64 | (place as u128) << 8 | u128::from(op);
+                return self.spool.push(&head.to_le_bytes(), rows, room);
+            }
+        };
+        self.flaw(Some(&mapped.name), flaw);
+        Ok(())
+    }
+
+    /// The position that stands for all of a transaction's flaws, and comes before its changes.
+    pub fn first_position(cursor: Cursor) -> Position {
+        Position { epoch: cursor.epoch, commit: cursor.lsn, change: Cursor::FIRST_RECORD, index: 0, part: 0 }
+    }
+
+    /// Hands over the changes, in their order, until `visit` breaks off.
+    #[inline]
+    pub fn each_change(
+        &self,
+        (first, transaction): (Position, Transaction),
+        decoder: &mut Decoder,
+        mut visit: impl FnMut(&Arc<Table>, &Change<'_>) -> Result<ControlFlow<()>>,
+    ) -> Result<ControlFlow<()>> {
+        let at = |offset: u64| Position { change: Lsn(first.change.0 + 1 + offset), ..first };
+        let truncate =
+            Change { op: Op::Truncate, position: at(0), transaction: Some(transaction), before: None, after: None };
+        if let Some(table) = &self.truncated {
+            return visit(table, &truncate);
+        }
+        let Decoder { room, images } = decoder;
+        self.spool.each(room, |entry| {
+            let mut rows = Fields(entry);
+            let (op, place, offset) = (OPS[usize::from(rows.u8()?)], rows.number(7)? as usize, rows.number(8)?);
+            let (layout, all) = (self.tables[place].layout.as_ref().map_err(Error::clone)?, rows.0.len());
+            while !rows.0.is_empty() {
+                let position = at(offset + (all - rows.0.len()) as u64);
+                let change = Change { op, position, ..truncate };
+                if images.read(layout, change, &mut rows, |change| visit(&layout.table, change))?.is_break() {
+                    return Ok(ControlFlow::Break(()));
+                }
+            }
+            Ok(ControlFlow::Continue(()))
+        })
+    }
+}
