@@ -104,8 +104,9 @@ def test_check_finds_unfit_topics(db, kafka, make_publisher):
 def test_check_asks_the_broker_about_new_topics_and_warns_of_settings_that_miss(db, kafka, make_publisher):
     db.sql("create table people (id int primary key, email text)")
     misspelt = {"match": "public.peple", "mask": {"email": "null"}}
-    publisher = make_publisher({"table": [misspelt], "checkpoint.dir": "conf/cdcPublisher.toml/state"})
-    assert_one_each(findings(publisher, "warning", code=0), "max_slot_wal_keep_size", "public.peple", "cannot write")
+    publisher = make_publisher({"table": [misspelt]})
+    warnings = findings(publisher, "warning", "--set", "checkpoint.dir=conf/cdcPublisher.toml/state", code=1)
+    assert_one_each(warnings, "max_slot_wal_keep_size", "public.peple", "cannot write")
     for setting, word in [("replication_factor=3", "running brokers"), ("topic_config={'no.such' = '1'}", "no.such")]:
         assert_one_each(findings(publisher, "error", "--set", f"connector.{setting}", code=1), word)
     assert [topic for topic in kafka.topics() if db.name in topic] == []

@@ -102,7 +102,9 @@ def of_product(publishers: Sequence[Publisher], rows: int) -> Run:
     return run
 
 
-def of_debezium(connect: debezium.Connect, name: str, config: Mapping[str, str] | None, topics: Sequence[str], rows: int) -> Run:
+def of_debezium(
+    connect: debezium.Connect, name: str, config: Mapping[str, str] | None, topics: Sequence[str], rows: int
+) -> Run:
     """The worker runs already, and its memory is the most that is resident during this run.
 
     Without a `config`, the connector exists and is stopped.

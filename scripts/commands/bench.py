@@ -6,7 +6,7 @@ import platform
 import subprocess
 from contextlib import nullcontext
 
-from benchmark import growth, latency, report
+from benchmark import growth, latency, mysql, report
 from benchmark.postgres import Bench
 from benchmark.runs import JAVA_OPTIONS, note
 from benchmark.works import WORKS
@@ -14,7 +14,7 @@ from testbed import KafkaCluster, PostgresServer, debezium, tools
 from testbed.process import run_script
 from testbed.shared import start_both
 
-PARTS = [*WORKS, "latency", "growth"]
+PARTS = [*WORKS, "mysql", "latency", "growth"]
 PAGE = tools.CHECKOUT / "docs/performance.md"
 
 POSTGRES = {"autovacuum": "off", "max_wal_size": "8GB", "shared_buffers": "512MB", "max_locks_per_transaction": 256}
@@ -71,6 +71,10 @@ def main() -> int:
         found(rates=f"{setting}\n\n{report.rates(compared)}\n\n{report.costs(compared)}")
         if options.write:
             PAGE.with_suffix(".svg").write_text(report.chart(compared))
+    if "mysql" in options.parts:
+        work = mysql.WORK.scaled(options.scale)
+        compared = {work.title: (work.rows, mysql.compare(bench, work, not options.no_debezium))}
+        found(mysql=f"{report.rates(compared)}\n\n{report.costs(compared)}")
     if "latency" in options.parts:
         found(latency=report.latencies(latency.measure(bench, seconds, not options.no_debezium)))
     if "growth" in options.parts:
