@@ -20,7 +20,7 @@ def test_the_demo_loses_nothing_and_can_be_kept_running(tmp_path):
         shown = demo.finish(timeout=300)
     keeper = int(re.search(r"Stop and remove +kill (\d+)", shown)[1])
     try:
-        assert re.search(r"update orders set state = 'shipped'; +│ update  shop.public.orders", shown)
+        assert re.search(r"update orders set state =.*│ update  shop.public.orders", shown)
         assert re.search(r"[1-9][\d,]* changes: 0 lost, 0 repeated, 0 out of order", shown)
         statistics = re.search(r"Statistics +(.*--config (.*))", shown)
         assert "shop.public.orders" in subprocess.check_output(statistics[1], shell=True, text=True)

@@ -52,6 +52,8 @@ pub struct Decoder {
     outbox_prefix: Option<String>,
     /// Of an outbox message that is not transactional.
     warned: bool,
+    /// The tables that have been described since the last change.
+    announced: Vec<(u32, TableName)>,
     /// None for a table that does not match the settings.
     tables: HashMap<u32, Option<Arc<Table>>>,
     transaction: Option<Transaction>,
@@ -69,6 +71,7 @@ impl Decoder {
             reader: settings.reader.clone(),
             outbox_prefix: settings.outbox.prefix.clone(),
             warned: false,
+            announced: Vec::new(),
             tables: HashMap::new(),
             transaction: None,
             position: Position { epoch, ..Position::default() },
@@ -96,6 +99,7 @@ impl Decoder {
             }
             Message::Relation(relation) => self.learn(&relation, listener)?,
             Message::Row { op, relation, old } => {
+                self.name(&[relation], listener)?;
                 let position = self.advance(lsn);
                 match self.tables.get(&relation).ok_or_else(malformed)? {
                     Some(table) => {
@@ -144,7 +148,7 @@ impl Decoder {
     }
 
     fn learn(&mut self, relation: &Relation, listener: &mut impl Listener) -> Result<ControlFlow<()>> {
-        listener.named(relation.id, &relation.name)?;
+        self.announced.push((relation.id, relation.name.clone()));
         let table = match self.reader.matches(&relation.name) {
             true => Some(Arc::new(self.catalog.interpret(relation, &listener.remembered_key(&relation.name))?)),
             false => None,
@@ -153,7 +157,17 @@ impl Decoder {
         Ok(GO_ON)
     }
 
+    /// The log announces a partition too, although its changes then come under its root's name.
+    #[inline]
+    fn name(&mut self, changed: &[u32], listener: &mut impl Listener) -> Result<()> {
+        self.announced
+            .drain(..)
+            .filter(|(id, _)| changed.contains(id))
+            .try_for_each(|(id, name)| listener.named(id, &name))
+    }
+
     fn truncate(&mut self, lsn: Lsn, relations: &[u32], listener: &mut impl Listener) -> Result<ControlFlow<()>> {
+        self.name(relations, listener)?;
         for relation in relations {
             let position = self.advance(lsn);
             if let Some(table) = self.tables.get(relation).ok_or_else(malformed)? {
