@@ -37,6 +37,7 @@ pub mod catalog {
                 kind: ColumnType::Text,
                 source_type: SourceType { name: String::new(), id: column.type_id, modifier: column.modifier },
                 in_identity: column.in_identity || relation.full_identity,
+                declared: None,
             });
             let key = (0..relation.columns.len()).filter(|&place| relation.columns[place].in_identity);
             Ok(Table { name: relation.name.clone(), columns: columns.collect(), key: key.collect() })
