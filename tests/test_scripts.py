@@ -33,5 +33,5 @@ def test_the_demo_loses_nothing_and_can_be_kept_running(tmp_path):
 def test_the_benchmark_reports_the_work_that_is_asked_for(tmp_path):
     with script(tmp_path, "bench", "single", "snapshot", "--scale=0.002", "--runs=1", "--no-debezium") as bench:
         report = bench.finish(timeout=300)
-    measured = re.findall(r"(?m)^\| ([^|]+) \| ([\d,]+) \| [\d,]+k \(.* \| \d+% \|$", report)
+    measured = re.findall(r"(?m)^\| ([^|]+) \| ([\d,]+) \| [\d,]+k .* \| \d+% \|$", report)
     assert measured == [("Backlog, one row a transaction", "800"), ("Snapshot", "2,000")]

@@ -27,7 +27,9 @@ def rate(rows: int, runs: Sequence[Run]) -> float:
 def rates(compared: Compared) -> str:
     def spread(rows: int, runs: Sequence[Run]) -> str:
         each = [rows / run.seconds / 1000 for run in runs]
-        return f"{median(each):,.0f}k ({min(each):,.0f} to {max(each):,.0f})" if each else ""
+        if len(each) < 2:
+            return "".join(f"{only:,.0f}k" for only in each)
+        return f"{median(each):,.0f}k ({min(each):,.0f} to {max(each):,.0f})"
 
     lines = []
     for title, (rows, runs) in compared.items():

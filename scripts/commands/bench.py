@@ -64,8 +64,9 @@ def main() -> int:
             report.fill(PAGE, tables)
 
     if compared := throughput(bench, options):
+        runs = f"Medians and ranges of {options.runs} runs" if options.runs > 1 else "One run each"
         setting = (
-            f"Medians and ranges of {options.runs} runs. PostgreSQL {postgres.version}, Kafka {tools.KAFKA_VERSION}, "
+            f"{runs}. PostgreSQL {postgres.version}, Kafka {tools.KAFKA_VERSION}, "
             f"Debezium {debezium.VERSION} and the reader share {os.cpu_count()} {platform.machine()} cores."
         )
         found(rates=f"{setting}\n\n{report.rates(compared)}\n\n{report.costs(compared)}")

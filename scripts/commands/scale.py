@@ -50,9 +50,20 @@ def verify(publisher: Publisher, *arguments: str) -> tuple[int, list[dict[str, A
     )
 
 
+def warm_up(publisher: Publisher, rows: int) -> None:
+    """A broker that has just started takes messages at a fraction of its speed, until Java has compiled its code."""
+    database = publisher.database
+    database.sql(f"create table warm (like big including all); insert into warm select * from big limit {rows}")
+    own = {"name": f"warm_{database.name}", "reader.mode": "snapshot", "reader.tables": ["public.warm"]}
+    with Publisher(database, publisher.kafka, own, binary=publisher.binary) as other:
+        other.catch_up(timeout=600)
+    database.sql("drop table warm")
+
+
 def copy(publisher: Publisher, options: argparse.Namespace) -> bool:
     database, delays, places = publisher.database, [], set()
     fill(publisher, options.copy_rows)
+    warm_up(publisher, options.copy_rows // 5)
     database.sql("create table pulse (id serial primary key)")
     publisher.start()
     began = time.monotonic()
