@@ -130,7 +130,7 @@ fn a_wrong_override_is_named() {
     for (given, cause) in [
         ("name=Shop", r#"--set: name cannot be "Shop""#),
         ("reader.url=jdbc:mysql://db/shop", "is not a URL of PostgreSQL, MySQL or MariaDB"),
-        ("reader.url=jdbc:postgresql://db/shop", "not a PostgreSQL URL"),
+        ("reader.url=jdbc:postgresql://db/shop", "not a URL of PostgreSQL"),
         ("reader.exclude=[public.a]", r#"such as ["a", "b"]"#),
         ("connector.brokers=a:1,b:99999", "broker number 2"),
         ("reader.mode", "KEY=VALUE"),
