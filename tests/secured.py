@@ -36,7 +36,8 @@ class Trial:
     def streams(self):
         """As `publishes`, for a publisher that is running."""
         row = self.insert()
-        assert self.publisher.wait_for_messages(row["id"])[-1].key == row
+        # Not by count: a row that is written while its table is copied comes from the copy too.
+        self.publisher.wait_until(lambda: row in [it.key for it in self.publisher.messages(settle=False)], "the row")
         self.publisher.new_messages()
 
     def is_refused(self, *words, code=1):

@@ -62,10 +62,12 @@ def test_every_kind_of_table_is_copied_once_by_default(db, make_publisher, metho
 
 def test_keys_of_any_type_and_order_are_walked_without_a_gap_or_a_repeat(db, make_publisher):
     db.sql("create extension citext; create type mood as enum ('z', 'b', 'y', 'a', 'm'); create domain felt as mood")
+    # Not every build of the server has ICU.
+    collation = db.value("select max(collname::text) from pg_collation where collname in ('und-x-icu', 'ucs_basic')")
     words = "(array['a', 'B', 'ä', 'Z', 'it''s', '\\', ' ', ''])[g]"
     keys = {
         "text": words,
-        'text collate "und-x-icu"': words,
+        f'text collate "{collation}"': words,
         "citext": words,
         "char(6)": "chr(96 + g)",
         "uuid": "md5(g::text)::uuid",
