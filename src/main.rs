@@ -38,7 +38,10 @@ fn main() -> std::process::ExitCode {
     if std::env::args().len() == 1 {
         return micro::main();
     }
-    cli::main()
+    let code = cli::main();
+    // Kafka clients are closed on threads of their own, which must not meet the C libraries' exit handlers.
+    let _ = std::io::Write::flush(&mut std::io::stdout());
+    signal_hook::low_level::exit((0..=u8::MAX).find(|&number| code == number.into()).map_or(1, i32::from))
 }
 
 /// Property tests try the same cases on every run.

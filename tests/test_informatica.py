@@ -162,7 +162,7 @@ def test_the_sample_runs_from_the_vendors_scripts(instance, db):
             <= f"{datetime.datetime.now(datetime.UTC):%Y%m%d%H%M%S}A"
         )
     assert [[v["DTL__CAPXUOW"] for v in values].count(value["DTL__CAPXUOW"]) for value in values] == [3] * 6
-    consumed = instance.publisher.run("consume").json_lines()
+    consumed = instance.publisher.run("consume", instance.topic).json_lines()
     assert [line["value"]["INFA_SEQUENCE"] for line in consumed] == [value["INFA_SEQUENCE"] for value in values]
 
 
@@ -261,7 +261,7 @@ def test_each_layout_in_each_encoding_is_read_by_a_stock_library(instance, db, k
                 assert found == [("INSERT_EVENT", want, {}), ("UPDATE_EVENT", after, want), ("DELETE_EVENT", after, {})]
                 exact = b'{"zoned":"infinity","zoned_BeforeImage":"infinity"}' if want is typed else None
                 assert messages[1].headers.get("cdc.exact") == exact
-    consumed = instance.publisher.run("consume").json_lines()
+    consumed = instance.publisher.run("consume", instance.topic).json_lines()
     assert (len(consumed), [line for line in consumed if "error" in line]) == (36, [])
 
 
