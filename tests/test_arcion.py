@@ -81,7 +81,7 @@ def test_the_sample_copies_and_streams(home, publisher, db, kafka):
     columns = [{"name": "id", "type": "integer"}, {"name": "name", "type": "text"}]
     assert latest[b"public.customers"] == {"tableName": name, "columns": columns, "key": ["id"]}
     assert latest[b"public.orders"]["columns"][-1] == {"name": "extra", "type": "numeric"}
-    assert value in [line["value"] for line in publisher.run("consume").json_lines()]
+    assert value in [line["value"] for line in publisher.run("consume", f"{customers}_cdc_logs").json_lines()]
     assert [table["rows"] for table in publisher.run("verify", "--json").json()["tables"]] == [2, 2]
     db.sql("update orders set paid = null where id = 1; delete from customers where id = 100")
     publisher.run("checkpoint", "reset", "--from", "now", "--yes")

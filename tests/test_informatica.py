@@ -261,7 +261,7 @@ def test_each_layout_in_each_encoding_is_read_by_a_stock_library(instance, db, k
                 assert found == [("INSERT_EVENT", want, {}), ("UPDATE_EVENT", after, want), ("DELETE_EVENT", after, {})]
                 exact = b'{"zoned":"infinity","zoned_BeforeImage":"infinity"}' if want is typed else None
                 assert messages[1].headers.get("cdc.exact") == exact
-    consumed = instance.publisher.run("consume", instance.topic).json_lines()
+    consumed = instance.publisher.run("consume", *(f"public_{table}" for table in tables.values())).json_lines()
     assert (len(consumed), [line for line in consumed if "error" in line]) == (36, [])
 
 
