@@ -5,7 +5,7 @@
 
 mod arcion;
 mod client;
-mod debezium;
+mod connect;
 mod entry;
 mod informatica;
 mod name;
@@ -34,7 +34,7 @@ pub fn read(path: &Path) -> Result<Option<Import>> {
             None => arcion::read(path)?,
         },
         "cfg" => informatica::read_file(path)?,
-        "json" | "properties" => debezium::read(path)?,
+        "json" | "properties" => connect::read(path)?,
         "yaml" | "yml" => arcion::read(path)?,
         _ => return Ok(None),
     };

@@ -5,18 +5,21 @@ use std::collections::HashMap;
 use regex::Regex;
 use serde_json::{Map, Value as Json, json};
 
-use super::checked;
+use super::keys::checked;
 use crate::config::import::{Entry, Import};
 
-const SETTING: &str = "debezium.transform";
+const SETTING: &str = "a step of the transforms";
 
-pub fn translate(import: &mut Import) {
+/// Sets the list `setting` to the `first` steps, and then the file's.
+pub fn translate(import: &mut Import, setting: &str, first: Vec<Json>) {
     let predicates = predicates(import);
     if let Some(list) = import.take("transforms") {
         let step =
             |alias: &str| Keys { import: &mut *import, start: format!("transforms.{alias}.") }.step(&list, &predicates);
-        let steps: Vec<_> = list.items().filter_map(step).collect();
-        import.honour(&list, SETTING, steps);
+        let steps: Vec<_> = first.into_iter().chain(list.items().filter_map(step)).collect();
+        import.honour(&list, setting, steps);
+    } else if !first.is_empty() {
+        import.assume(setting, first);
     }
     for entry in import.take_where(|key| key.starts_with("transforms.") || key.starts_with("predicates.")) {
         import.no_effect(&entry, "its transform or predicate is not in the list of them");

@@ -1,9 +1,9 @@
 //! The keys that are not translated: those that do not matter here, and those whose work is not done here.
 
 use crate::config::import::Import;
+use crate::config::import::connect::keys::{among, judge_by};
 
-/// A name that ends in a dot stands for all that begin so.
-const NO_EFFECT: [(&str, &str); 9] = [
+const NO_EFFECT: [(&str, &str); 8] = [
     (
         "max.batch.size max.queue.size max.queue.size.in.bytes poll.interval.ms snapshot.fetch.size query.fetch.size \
          incremental.snapshot.chunk.size snapshot.delay.ms streaming.delay.ms status.update.interval.ms topic.cache.size \
@@ -11,20 +11,11 @@ const NO_EFFECT: [(&str, &str); 9] = [
         "the publisher tunes itself, within memory_limit",
     ),
     (
-        "tasks.max tasks.max.enforce tasks type initial_state group.id plugin.path plugin.discovery listeners rest. \
-         config. status.storage. offset.storage. offset.flush. admin. consumer. custom.metric.tags openlineage. \
-         connector.client.config.override.policy connector.plugin.version",
-        "it concerns Kafka Connect's workers",
-    ),
-    (
-        "errors. retriable.restart.connector.wait.ms slot.max.retries slot.retry.delay.ms \
+        "retriable.restart.connector.wait.ms slot.max.retries slot.retry.delay.ms \
          event.processing.failure.handling.mode event.converting.failure.handling.mode",
         "faults are retried, and no change is dropped for one",
     ),
-    (
-        "exactly.once.support exactly.once.source.support transaction.boundary transaction.boundary.",
-        "delivery is exactly once",
-    ),
+    ("custom.metric.tags openlineage.", "it concerns Kafka Connect's workers"),
     ("plugin.name", "the log is always read with pgoutput"),
     (
         "publication.autocreate.mode publish.via.partition.root",
@@ -105,31 +96,4 @@ pub fn judge(import: &mut Import) {
     for entry in import.take_where(among("message.prefix.exclude.list")) {
         import.no_effect(&entry, "nothing that pg_logical_emit_message writes is published");
     }
-}
-
-/// The lists have the forms of those above.
-pub fn judge_by(
-    import: &mut Import,
-    refused: &[(&str, &str, &str, &str)],
-    no_effect: &[(&str, &str)],
-    missed: &[(&str, &str)],
-) {
-    for &(names, harmless, why, fix) in refused {
-        for entry in import.take_where(among(names)) {
-            match entry.value.is_empty() || harmless.split(' ').any(|value| entry.is(value)) {
-                true => import.no_effect(&entry, "it asks for what is done anyway"),
-                false => import.refuse(&entry, why, fix),
-            }
-        }
-    }
-    for &(names, why) in no_effect {
-        import.take_where(among(names)).iter().for_each(|entry| import.no_effect(entry, why));
-    }
-    for &(names, why) in missed {
-        import.take_where(among(names)).iter().for_each(|entry| import.warn(entry, why));
-    }
-}
-
-fn among(names: &str) -> impl Fn(&str) -> bool {
-    move |key| names.split(' ').any(|name| key == name || (name.ends_with('.') && key.starts_with(name)))
 }

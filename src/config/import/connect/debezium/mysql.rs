@@ -2,8 +2,9 @@
 
 use serde_json::json;
 
+use super::Class;
 use super::connector::take_list;
-use super::{Class, choose, idle, is_class};
+use crate::config::import::connect::keys::{choose, is_class, judge_by};
 use crate::config::import::{Entry, Import};
 
 const BOOLEANS: [&str; 2] = [
@@ -85,7 +86,7 @@ pub fn translate(import: &mut Import, class: Class) {
         Some(entry) => import.no_effect(&entry, "a snapshot takes no long lock"),
         None => {}
     }
-    idle::judge_by(import, &REFUSED, &NO_EFFECT, &MISSED);
+    judge_by(import, &REFUSED, &NO_EFFECT, &MISSED);
 }
 
 fn converters(import: &mut Import) {

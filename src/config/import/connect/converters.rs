@@ -1,6 +1,6 @@
-//! Kafka Connect's keys: converters, the producer, new topics and the offsets. A worker's may be among them.
+//! The converters, which turn a record's key, value and headers into bytes, and back.
 
-use super::{choose, is_class};
+use super::keys::{choose, is_class};
 use crate::config::import::{Entry, Import, client};
 
 const JSON: &str = "org.apache.kafka.connect.json.JsonConverter";
@@ -13,14 +13,35 @@ const VERBATIM: [&str; 4] = [
     "io.debezium.converters.ByteArrayConverter",
 ];
 
-pub fn translate(import: &mut Import, name: Option<&Entry>) {
+pub fn for_source(import: &mut Import) {
     let mut registry = Vec::new();
     converter(import, "value", "formatter.encoding", &mut registry);
     converter(import, "key", "connector.key_encoding", &mut registry);
     header_converter(import);
-    producer(import);
-    new_topics(import);
-    offsets(import, name);
+}
+
+/// A target tells each message's encoding from its bytes, so it needs only the registry.
+pub fn for_sink(import: &mut Import) {
+    let mut registry = Vec::new();
+    for key in ["value.converter", "key.converter"] {
+        let is_read = |entry: &Entry| {
+            is_class(entry, JSON) || (key == "key.converter" && VERBATIM.iter().any(|class| is_class(entry, class)))
+        };
+        match import.take(key) {
+            Some(entry) if is_class(&entry, AVRO) => {
+                import.honoured(&entry, "Avro is read with the registry's schemas");
+                avro(import, key, &mut registry);
+            }
+            Some(entry) if is_read(&entry) => import.honoured(&entry, "each message tells its encoding"),
+            Some(entry) => import.refuse(&entry, "its bytes cannot be read here", format!("write {JSON} or {AVRO}")),
+            None => {}
+        }
+    }
+    for entry in import
+        .take_where(|key| ["key.", "value.", "header."].iter().any(|it| key.starts_with(&format!("{it}converter"))))
+    {
+        import.no_effect(&entry, "each message tells its encoding");
+    }
 }
 
 /// `registry` gathers the registry's settings, which keys and values have to agree on.
@@ -108,61 +129,5 @@ fn header_converter(import: &mut Import) {
         Some(entry) if is_class(&entry, SIMPLE) => import.honour(&entry, "debezium.header_form", "text"),
         Some(entry) => import.refuse(&entry, "its bytes cannot be written here", format!("write {SIMPLE} or {JSON}")),
         None => {}
-    }
-}
-
-/// A worker's keys first, so that the connector's own win.
-fn producer(import: &mut Import) {
-    let of_worker =
-        |key: &str| ["bootstrap.servers", "security.protocol", "ssl.", "sasl."].iter().any(|it| key.starts_with(it));
-    let overrides = import.take_where(|key| key.starts_with("producer.override."));
-    let groups =
-        [("", import.take_where(of_worker)), ("producer.", import.take_where(|key| key.starts_with("producer.")))];
-    for (start, entries) in groups.into_iter().chain([("producer.override.", overrides)]) {
-        entries.iter().for_each(|entry| client::translate_as(import, entry, &entry.key.to_lowercase()[start.len()..]));
-    }
-}
-
-fn new_topics(import: &mut Import) {
-    const START: &str = "topic.creation.default.";
-    for (key, setting) in
-        [("partitions", "connector.partitions"), ("replication.factor", "connector.replication_factor")]
-    {
-        match import.take_number(&format!("{START}{key}"), -1..=32_767) {
-            Some((entry, -1)) => import.honoured(&entry, "the broker's default"),
-            Some((entry, number)) => import.honour(&entry, setting, number),
-            None => {}
-        }
-    }
-    for entry in import.take_where(|key| key.starts_with("topic.creation.")) {
-        match entry.key.to_lowercase().strip_prefix(START) {
-            Some("include" | "exclude") => import.no_effect(&entry, "the default group takes every topic"),
-            Some(name) => import.honour(&entry, &format!("connector.topic_config.{name}"), &*entry.value),
-            None if entry.key.eq_ignore_ascii_case("topic.creation.enable") => {
-                import.no_effect(&entry, "missing topics are created, unless connector.create_topics is false");
-            }
-            None => {
-                import.warn(&entry, "new topics take the default group's settings; see [[table]] blocks for others")
-            }
-        }
-    }
-}
-
-fn offsets(import: &mut Import, name: Option<&Entry>) {
-    let topics = [import.take("offset.storage.topic"), import.take("offsets.storage.topic")];
-    let mismatch = import.take("offset.mismatch.strategy");
-    let Some(name) = name else {
-        let unused = topics.iter().chain([&mismatch]).flatten();
-        return unused
-            .for_each(|entry| import.no_effect(entry, "a connector is taken over by its name, which is not set"));
-    };
-    import.honour(name, "debezium.take_over.connector", &*name.value);
-    for entry in topics.iter().flatten() {
-        import.honour(entry, "debezium.take_over.offsets_topic", &*entry.value);
-    }
-    let strategies =
-        [("no_validation", false), ("trust_offset", false), ("trust_slot", true), ("trust_greater_lsn", true)];
-    if let Some((trust, entry)) = mismatch.and_then(|entry| Some((import.word(&entry, &strategies)?, entry))) {
-        import.honour(&entry, "debezium.take_over.trust_slot", trust);
     }
 }

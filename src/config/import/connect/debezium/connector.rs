@@ -2,7 +2,8 @@
 
 use serde_json::json;
 
-use super::{Class, checked, choose, copy_flag};
+use super::Class;
+use crate::config::import::connect::keys::{checked, choose, copy_flag};
 use crate::config::import::{Entry, Import};
 
 /// Returns the topic prefix.
