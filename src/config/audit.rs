@@ -10,7 +10,8 @@ use super::units;
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default)]
 pub struct Audit {
-    /// Verify every table this often. A suspect table is verified at once, whatever this says.
+    /// Verify every table this often. A suspect table is verified at once, whatever this says. With polling,
+    /// whose deletes only the audit finds, the default is an hour.
     #[serde(with = "units::duration_or_never")]
     #[schemars(with = "String", extend("format" = "duration"))]
     pub every: Option<Duration>,

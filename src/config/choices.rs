@@ -26,6 +26,7 @@ macro_rules! choices {
 
 choices! {
     Keyless { Stop, Skip, InsertsOnly }
+    Method { Log, Poll }
     Mode { Full, Realtime, Snapshot }
     Charset { Utf8, Latin1, Latin2, Latin9, Win1250, Win1251, Win1252 }
     SnapshotMethod { Chunks, Consistent }

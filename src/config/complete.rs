@@ -1,6 +1,7 @@
 //! Fills in what follows from other settings: names, absolute paths, and the properties file.
 
 use std::path::Path;
+use std::time::Duration;
 
 use super::origins::{Given, Origins};
 use super::properties_file::{self, Line};
@@ -16,6 +17,7 @@ pub fn complete(settings: &mut Settings, base: &Path, origins: &mut Origins) -> 
     }
     name_database(settings, origins)?;
     complete_debezium(settings, base);
+    complete_polls(settings, origins);
     settings.folder = base.into();
     let Settings { name, reader, formatter, arcion, registry, connector, checkpoint, http, log, table_blocks, .. } =
         settings;
@@ -53,6 +55,18 @@ pub fn complete(settings: &mut Settings, base: &Path, origins: &mut Origins) -> 
     }
     super::event_hubs::adapt(settings, origins);
     Ok(())
+}
+
+/// Only the audit finds a polled table's deletes. A query needs no mention in `reader.tables`.
+fn complete_polls(Settings { reader, audit, table_blocks, .. }: &mut Settings, origins: &Origins) {
+    if reader.polls() && origins.of("audit.every").is_empty() {
+        audit.every = Some(Duration::from_secs(3600));
+    }
+    for block in table_blocks.iter().filter(|block| block.poll.as_ref().is_some_and(|poll| poll.query.is_some())) {
+        if !reader.tables.is_empty() && !reader.tables.contains(&block.pattern) {
+            reader.tables.push(block.pattern.clone());
+        }
+    }
 }
 
 fn complete_debezium(Settings { name, debezium, .. }: &mut Settings, base: &Path) {

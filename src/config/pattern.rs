@@ -65,7 +65,7 @@ impl Pattern {
     }
 
     /// With its stars left in. A pattern that matches this name matches all that this one does.
-    pub(super) fn as_name(&self) -> Option<TableName> {
+    pub fn as_name(&self) -> Option<TableName> {
         let Form::Wildcards { schema, table } = &self.form else { return None };
         Some(TableName::new(schema.to_string(), table.to_string()))
     }

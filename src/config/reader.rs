@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Charset, Keyless, Mode, Pattern, Secret, units};
+use super::{Charset, Keyless, Method, Mode, Pattern, Secret, units};
 use crate::model::TableName;
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -13,6 +13,9 @@ pub struct Reader {
     pub url: Secret,
     /// The database's password, taken as it is, so that no character needs escaping. It wins over one in `url`.
     pub password: Option<Secret>,
+    /// `log` reads the database's log. `poll` [queries the tables](polling.md) again and again, and needs only `SELECT`.
+    #[serde(default)]
+    pub method: Method,
     /// The tables to publish, as `schema.table` patterns. Unset: all user tables.
     #[serde(default)]
     #[schemars(length(min = 1))]
@@ -62,6 +65,10 @@ pub(super) fn yes() -> bool {
 }
 
 impl Reader {
+    pub fn polls(&self) -> bool {
+        self.method == Method::Poll
+    }
+
     /// Whether the table is to be published. An empty `tables` means all.
     pub fn matches(&self, table: &TableName) -> bool {
         let any = |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.matches(table));

@@ -6,8 +6,8 @@ use super::origins::Origins;
 use crate::error::Result;
 
 /// Sections, and keys of `[[table]]`.
-const FOR_PUBLISHERS: [&str; 8] =
-    ["reader", "snapshot", "audit", "formatter", "informatica", "arcion", "outbox", "debezium"];
+const FOR_PUBLISHERS: [&str; 9] =
+    ["reader", "poll", "snapshot", "audit", "formatter", "informatica", "arcion", "outbox", "debezium"];
 const TABLE_KEYS_FOR_TARGETS: [&str; 2] = ["target_table", "mode"];
 const TABLE_KEYS_FOR_BOTH: [&str; 5] = ["match", "key_columns", "columns", "exclude_columns", "rename"];
 

@@ -33,6 +33,7 @@ pub fn check(settings: &Settings, origins: &Origins) -> Result<()> {
         );
     }
     check_reader(settings, origins)?;
+    check_polls(settings, origins)?;
     check_target(settings, origins)?;
     check_brokers(settings, origins)?;
     check_http(settings, origins)?;
@@ -76,6 +77,39 @@ fn check_reader(Settings { reader, .. }: &Settings, origins: &Origins) -> Result
     }
     if !(1..=63).contains(&reader.publication.len()) || reader.publication.contains('\0') {
         return Err(origins.wrong_value("reader.publication", "write a name of up to 63 bytes"));
+    }
+    Ok(())
+}
+
+fn check_polls(Settings { reader, poll, outbox, table_blocks, .. }: &Settings, origins: &Origins) -> Result<()> {
+    if poll.time_zone.is_some() && poll.zone().is_none() {
+        let fix =
+            r#"write a zone that this machine's tzdata has, such as "Europe/Paris", or an offset such as "+01:00""#;
+        return Err(origins.wrong_value("poll.time_zone", fix));
+    }
+    if reader.polls() && outbox.prefix.is_some() {
+        let cause = "outbox.prefix is for messages in the log, which polling does not read";
+        return Err(origins.error("outbox.prefix", cause, "remove it, and write the messages into an outbox table"));
+    }
+    for (index, block) in table_blocks.iter().enumerate() {
+        let Some(own) = &block.poll else { continue };
+        let refuse = |key: &str, cause: &str, fix: &str| {
+            let (whole, key) = (format!("table[{index}]"), format!("table[{index}].poll{key}"));
+            Err(origins.error(if origins.of(&key).is_empty() { &whole } else { &key }, format!("{key} {cause}"), fix))
+        };
+        if !reader.polls() {
+            return refuse("", "is set, and the log is read", r#"add method = "poll" under [reader], or remove it"#);
+        } else if own.query.is_some() && !block.pattern.is_one_table() {
+            return refuse(".query", "needs one name in `match`", r#"write it like match = "public.big_orders""#);
+        } else if own.statement() == Some("") {
+            return refuse(".query", "is empty", "write a SELECT, or remove it");
+        } else if own.since.is_some() && own.timestamp.is_empty() {
+            return refuse(".since", "needs a timestamp column", "add `timestamp`, or remove it");
+        } else if own.since.is_some() && own.start().is_none() {
+            return refuse(".since", "is not a moment", r#"write it with its offset, like "2024-05-01T00:00:00Z""#);
+        } else if own.only_changes && !own.is_whole() {
+            return refuse(".only_changes", "is for polls of a whole table", "remove it, or the columns beside it");
+        }
     }
     Ok(())
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::choices::*;
 use super::{
-    Arcion, Audit, Checkpoint, Connector, Consumer, Debezium, Formatter, Informatica, Reader, Registry, Secret,
+    Arcion, Audit, Checkpoint, Connector, Consumer, Debezium, Formatter, Informatica, Poll, Reader, Registry, Secret,
     TableBlock, TableSettings, Target, units,
 };
 use crate::model::TableName;
@@ -25,6 +25,9 @@ pub struct Settings {
     pub memory_limit: usize,
     /// The database, and which of its tables are published. A target's file has none.
     pub reader: Reader,
+    /// For `reader.method = "poll"`: see [polling](polling.md).
+    #[serde(default)]
+    pub poll: Poll,
     /// The topics that a [target](targets.md) reads.
     #[serde(default)]
     pub consumer: Consumer,

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::choices::*;
-use super::{Connector, Formatter, Pattern};
+use super::{Connector, Formatter, Pattern, TablePoll};
 use crate::model::TableName;
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -71,6 +71,8 @@ pub struct TableBlock {
     /// Makes the table an outbox, where each inserted row is a message as the application wants it. `outbox = {}` takes
     /// the default column names.
     pub outbox: Option<Outbox>,
+    /// For `reader.method = "poll"`: how [a poll](polling.md) finds the new rows. Unset: it reads the whole table.
+    pub poll: Option<TablePoll>,
     /// For a target: in place of `target.table`. A target also takes `key_columns`, `columns`, `exclude_columns` and `rename`.
     pub target_table: Option<String>,
     /// For a target: in place of `target.mode`.
@@ -157,6 +159,7 @@ pub struct TableSettings {
     pub when_changed: Vec<String>,
     pub when_all_changed: Vec<String>,
     pub outbox: Option<Outbox>,
+    pub poll: Option<TablePoll>,
     pub target_table: Option<String>,
     pub mode: Option<TargetMode>,
 }
@@ -188,6 +191,7 @@ impl TableSettings {
             when_changed: vec![],
             when_all_changed: vec![],
             outbox: None,
+            poll: None,
             target_table: None,
             mode: None,
         };
@@ -233,6 +237,7 @@ impl TableSettings {
             when_changed: block.when_changed.unwrap_or(self.when_changed),
             when_all_changed: block.when_all_changed.unwrap_or(self.when_all_changed),
             outbox: block.outbox.or(self.outbox),
+            poll: block.poll.or(self.poll),
             target_table: block.target_table.or(self.target_table),
             mode: block.mode.or(self.mode),
         }

@@ -46,6 +46,26 @@ pub mod duration_or_never {
     }
 }
 
+pub mod duration_or_zero {
+    use std::time::Duration;
+
+    use serde::de::IntoDeserializer;
+
+    use super::*;
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+        let text = String::deserialize(deserializer)?;
+        if humantime::parse_duration(&text.trim().to_lowercase()).is_ok_and(|duration| duration.is_zero()) {
+            return Ok(Some(Duration::ZERO));
+        }
+        duration::deserialize(text.into_deserializer()).map(Some)
+    }
+
+    pub fn serialize<S: Serializer>(duration: &Option<Duration>, serializer: S) -> Result<S::Ok, S::Error> {
+        duration::serialize(&duration.unwrap_or_default(), serializer)
+    }
+}
+
 pub mod size {
     use super::*;
 

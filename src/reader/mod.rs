@@ -6,6 +6,7 @@ pub mod hiding;
 mod log_loop;
 pub mod mysql;
 mod notices;
+pub mod poll;
 pub mod postgres;
 mod sink;
 pub mod snapshot;
