@@ -186,18 +186,28 @@ def java() -> str:
     return "java"
 
 
-def jars(name: str, *artifacts: str) -> str:
-    """A class path with these Maven artifacts (`group:artifact:version`) and all that they need."""
+def jars(name: str, *artifacts: str, without: tuple[str, ...] = ()) -> str:
+    """A class path with these Maven artifacts (`group:artifact:version[:classifier]`) and all that they need.
+
+    `without` has `group:artifact` of what they are not to bring along, where each part can be `*`.
+    """
+
+    def elements(names: str, coordinates: str) -> str:
+        return "".join(f"<{tag}>{text}</{tag}>" for tag, text in zip(names.split(), coordinates.split(":"), strict=False))
+
+    def dependency(artifact: str) -> str:
+        excluded = "".join(f"<exclusion>{elements('groupId artifactId', other)}</exclusion>" for other in without)
+        own = elements("groupId artifactId version classifier", artifact)
+        return f"<dependency>{own}<exclusions>{excluded}</exclusions></dependency>"
 
     def install(folder: Path) -> None:
         java()
         maven = program("mvn", "maven")
-        dependency = "<dependency><groupId>{}</groupId><artifactId>{}</artifactId><version>{}</version></dependency>"
         folder.mkdir()
         (folder / "pom.xml").write_text(
             "<project><modelVersion>4.0.0</modelVersion>"
             "<groupId>testbed</groupId><artifactId>jars</artifactId><version>1</version><dependencies>"
-            + "".join(dependency.format(*artifact.split(":")) for artifact in artifacts)
+            + "".join(map(dependency, artifacts))
             + "</dependencies></project>"
         )
         with locked("maven"):
@@ -211,7 +221,7 @@ def jars(name: str, *artifacts: str) -> str:
                 f"-DoutputDirectory={folder}",
             )
 
-    digest = hashlib.sha256(" ".join(artifacts).encode()).hexdigest()
+    digest = hashlib.sha256(" ".join(artifacts + without).encode()).hexdigest()
     return f"{cached(f'{name}-{digest[:8]}', install)}/*"
 
 

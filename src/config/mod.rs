@@ -10,6 +10,7 @@ mod connector;
 mod debezium;
 mod debezium_steps;
 mod formatter;
+mod lake_store;
 mod parts;
 mod pattern;
 mod poll;
@@ -56,6 +57,8 @@ pub use debezium_steps::{Edit, EventRouter, TransformStep, Unwrap};
 pub use effective::Effective;
 pub use formatter::Formatter;
 pub use import::Verdict;
+#[cfg(feature = "lake")]
+pub use lake_store::{Kerberos, S3};
 pub use parts::{DebeziumConnector, FormatSettings, KafkaSettings, ProducerSettings, StoreSettings, TransformSettings};
 pub use pattern::Pattern;
 pub use poll::{Poll, TablePoll};

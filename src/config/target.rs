@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 
+use super::lake_store::{Hdfs, Kerberos, S3};
 use super::reader::yes;
 use super::{OnError, OnGap, Secret, TargetMode, WholeMatch};
 
@@ -46,6 +47,18 @@ pub struct Target {
     /// `cdc_rejected`.
     #[serde(default)]
     pub on_error: OnError,
+    /// A Hive metastore, as `thrift://host:9083`, in which plain files are kept as external tables. Several go with commas
+    /// between them.
+    pub hive: Option<String>,
+    /// How a lake at `s3://` is reached.
+    #[serde(default)]
+    pub s3: S3,
+    /// How a lake at `hdfs://` is reached.
+    #[serde(default)]
+    pub hdfs: Hdfs,
+    /// The login to HDFS and to the metastore.
+    #[serde(default)]
+    pub kerberos: Kerberos,
 }
 
 impl Consumer {

@@ -6,6 +6,8 @@ pub mod convert;
 pub mod evolve;
 mod fold;
 mod json;
+#[cfg(feature = "lake")]
+pub mod lake;
 mod moment;
 mod mysql;
 mod number;

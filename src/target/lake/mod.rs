@@ -1,0 +1,5 @@
+//! Writes rows into a lake.
+#![allow(dead_code)]
+
+mod kerberos;
+pub mod store;
