@@ -193,7 +193,9 @@ def jars(name: str, *artifacts: str, without: tuple[str, ...] = ()) -> str:
     """
 
     def elements(names: str, coordinates: str) -> str:
-        return "".join(f"<{tag}>{text}</{tag}>" for tag, text in zip(names.split(), coordinates.split(":"), strict=False))
+        return "".join(
+            f"<{tag}>{text}</{tag}>" for tag, text in zip(names.split(), coordinates.split(":"), strict=False)
+        )
 
     def dependency(artifact: str) -> str:
         excluded = "".join(f"<exclusion>{elements('groupId artifactId', other)}</exclusion>" for other in without)
