@@ -115,9 +115,10 @@ class Spark(_Engine):
         key = json.dumps([properties, self.sql("set fs.s3a.endpoint")])
         if key not in self._catalogs:
             name = self._catalogs[key] = f"lake{len(self._catalogs)}"
+            own = {"cache-enabled": "false", "io-impl": "org.apache.iceberg.hadoop.HadoopFileIO"}
             self.sql(f"set spark.sql.catalog.{name}=org.apache.iceberg.spark.SparkCatalog")
-            for option, value in {**properties, "cache-enabled": "false"}.items():
-                self.sql(f"set spark.sql.catalog.{name}.{option}={value}")
+            for option, value in {**properties, **own}.items():
+                self.sql(f"set `spark.sql.catalog.{name}.{option}`={value}")
         return self._catalogs[key]
 
 

@@ -22,6 +22,10 @@ def _login(kdc: Kdc) -> dict[str, object]:
     return {"target.kerberos.principal": USER, "target.kerberos.keytab": str(kdc.keytab(USER))}
 
 
+def _servers() -> str:
+    return tools.jars("minidfs", "org.apache.hadoop:hadoop-client-minicluster:3.5.0")
+
+
 def _write_site(file: Path, properties: Mapping[str, object]) -> None:
     each = "<property><name>{}</name><value>{}</value></property>\n"
     lines = [each.format(name, escape(str(value))) for name, value in properties.items()]
@@ -85,11 +89,11 @@ class Hdfs(_HadoopServer):
                 self.properties[f"dfs.{node}.keytab.file"] = keytab
             self.properties["dfs.web.authentication.kerberos.principal"] = f"HTTP/localhost@{REALM}"
             self.properties["dfs.web.authentication.kerberos.keytab"] = kdc.keytab("HTTP/localhost")
-        _write_site(self.conf_dir / "core-site.xml", self.properties)
+        for site in ("core-site.xml", "hdfs-site.xml"):
+            _write_site(self.conf_dir / site, self.properties)
 
     def start(self) -> Self:
-        cluster = tools.jars("minidfs", "org.apache.hadoop:hadoop-client-minicluster:3.5.0")
-        command = java.command("MiniDfs", f"{java.hadoop()}:{cluster}:{self.conf_dir}/.", *self._options)
+        command = java.command("MiniDfs", f"{java.hadoop()}:{_servers()}:{self.conf_dir}/.", *self._options)
         self.process = Process([*command, self.folder / "data", str(self.port)], self.folder / "log", env=self.env)
         self.process.wait_until(lambda: "HDFS is ready" in self.process.log, "HDFS to be ready", 3 * DEADLINE)
         return self
@@ -132,13 +136,14 @@ class Metastore(_HadoopServer):
             own["metastore.sasl.enabled"] = "true"
             own["metastore.kerberos.principal"] = principal.replace("_HOST", "localhost")
             own["metastore.kerberos.keytab.file"] = kdc.keytab("hive/localhost")
-        _write_site(self.conf_dir / "core-site.xml", core)
+        for site in ("core-site.xml", "hdfs-site.xml"):
+            _write_site(self.conf_dir / site, core)
         _write_site(self.conf_dir / "metastore-site.xml", own)
 
     def _class_path(self) -> str:
         unwanted = ("jdk.tools:*", "org.apache.hadoop:*", "org.slf4j:slf4j-log4j12", "log4j:log4j")
         hive = tools.jars("hive", "org.apache.hive:hive-standalone-metastore-server:4.0.1", without=unwanted)
-        return f"{java.hadoop()}:{hive}:{self.conf_dir}/."
+        return f"{java.hadoop()}:{hive}:{_servers()}:{self.conf_dir}/."
 
     def start(self) -> Self:
         command = java.command("Metastore", self._class_path(), *self._options)

@@ -120,12 +120,12 @@ def clickhouse_rows(table: LakeTable, columns: Sequence[str] = (), snapshot: int
     if table.store:
         place, keys = f"{table.store.endpoint}/{table.location.split('://')[1]}", f", '{KEY_ID}', '{SECRET}'"
     if table.format == "iceberg":
-        current = table.load().metadata_location.removeprefix(f"{table.location}/") if table.catalog else None
+        current = f"metadata/{Path(table.load().metadata_location).name}" if table.catalog else None
         at = f", settings iceberg_metadata_file_path = {_text(current)}" if current else ""
         source = f"iceberg{'S3' if table.store else 'Local'}({_text(place + '/')}{keys}{at})"
         settings = f"settings iceberg_snapshot_id = {snapshot}" if snapshot else ""
     else:
-        pattern = _text(f"{place}/**.{table.format}")
+        pattern = _text(f"{place}/{'**' if table.store else '**/*'}.{table.format}")
         source = f"{'s3' if table.store else 'file'}({pattern}{keys}, '{table.format.title()}')"
         settings = "settings schema_inference_mode = 'union', use_hive_partitioning = 0, "
         settings += "input_format_avro_allow_missing_fields = 1"

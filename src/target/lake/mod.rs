@@ -1,5 +1,6 @@
 //! Writes rows into a lake.
 #![allow(dead_code)]
 
+pub mod hive;
 mod kerberos;
 pub mod store;

@@ -22,6 +22,7 @@ use crate::cancel::Cancel;
 use crate::config;
 use crate::error::Result;
 use location::Location;
+pub use names::without_values;
 
 /// The most that one request or step carries, so that a timeout means the same for a file of any size.
 const CHUNK: usize = 8 << 20;
