@@ -55,6 +55,7 @@ def _install_for_all_tests() -> None:
     for program in ("curl", "git", "openssl"):
         tools.program(program)
     tools.avro()
+    tools.from_conda("minio-server")
     tools.chromium()
     tools.pgbouncer()
     apicurio.jar()

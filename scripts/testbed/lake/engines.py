@@ -66,9 +66,9 @@ class ClickHouse(_Engine):
 
 
 class Spark(_Engine):
-    """One session reads any number of lakes: `catalog` and `sql("set …")` introduce them."""
+    """One session reads any number of lakes, which `use_s3` and `catalog` introduce, and one `metastore`."""
 
-    def __init__(self) -> None:
+    def __init__(self, metastore: str | None = None) -> None:
         folder = scratch("spark")
         settings = {
             "spark.master": "local[2]",
@@ -94,6 +94,8 @@ class Spark(_Engine):
             "spark.hadoop.fs.s3.impl.disable.cache": "true",
             "spark.hadoop.fs.s3a.impl.disable.cache": "true",
         }
+        if metastore:
+            settings |= {"spark.sql.catalogImplementation": "hive", "spark.hadoop.hive.metastore.uris": metastore}
         super().__init__("spark", folder, settings)
         self._catalogs: dict[str, str] = {}
 

@@ -1,4 +1,4 @@
-"""Reads a lake's table with four engines. Each returns tuples in no order, with the columns that are named, or else all."""
+"""Reads a lake's table with four engines. Each returns tuples in no order, of the named columns or else of all."""
 
 import atexit
 import functools
@@ -69,30 +69,38 @@ def _duckdb_extensions() -> list[Path]:
     return [next(folder.rglob("*.duckdb_extension")) for folder in folders]
 
 
-def duckdb_connection(table: LakeTable, snapshot: int | None = None) -> duckdb.DuckDBPyConnection:
-    """A new database in memory, in which the view `t` is the table."""
+def duckdb_connect(table: LakeTable) -> duckdb.DuckDBPyConnection:
+    """A new database in memory, which can reach the lake that has this table."""
     connection = duckdb.connect(config={"autoinstall_known_extensions": False, "threads": 2})
     for extension in _duckdb_extensions():
         connection.execute(f"load {_text(str(extension))}")
-    connection.execute("set TimeZone = 'UTC'")
+    connection.execute("set TimeZone = 'UTC'; set enable_external_file_cache = false; set enable_progress_bar = false")
     if table.store:
         connection.execute(
             f"create secret (type s3, key_id '{KEY_ID}', secret '{SECRET}', region '{REGION}', "
             f"endpoint '127.0.0.1:{table.store.port}', use_ssl false, url_style 'path')"
         )
-    if table.format != "iceberg":
-        # A file has all its columns, so the names of its folders are not read.
-        pattern = _text(f"{table.path}/**/*.{table.format}")
-        source = f"read_{table.format}({pattern}, union_by_name = true, hive_partitioning = false)"
-    elif table.catalog:
+    if table.catalog:
         login = f"token {_text(table.catalog.token)}" if table.catalog.token else "authorization_type 'none'"
         options = f"type iceberg, endpoint '{table.catalog.url}', access_delegation_mode 'none', {login}"
         connection.execute(f"attach '' as lake ({options})")
-        source = f"lake.{_names(table.name, between='.')}" + (f" at (version => {snapshot})" if snapshot else "")
-    else:
-        source = f"iceberg_scan({_text(table.path)}{f', snapshot_from_id = {snapshot}' if snapshot else ''})"
-    connection.execute(f"create view t as select * from {source}")
     return connection
+
+
+def duckdb_source(table: LakeTable, snapshot: int | None = None) -> str:
+    """What stands for the table after `from`."""
+    if table.format != "iceberg":
+        # A file has all its columns, so the names of its folders are not read.
+        pattern = _text(f"{table.path}/**/*.{table.format}")
+        return f"read_{table.format}({pattern}, union_by_name = true, hive_partitioning = false)"
+    if table.catalog:
+        return f"lake.{_names(table.name, between='.')}" + (f" at (version => {snapshot})" if snapshot else "")
+    return f"iceberg_scan({_text(table.path)}{f', snapshot_from_id = {snapshot}' if snapshot else ''})"
+
+
+def duckdb_connection(table: LakeTable, snapshot: int | None = None) -> duckdb.DuckDBPyConnection:
+    """A new database in memory, in which the view `t` is the table."""
+    return duckdb_connect(table).execute(f"create view t as select * from {duckdb_source(table, snapshot)}")
 
 
 def duckdb_rows(table: LakeTable, columns: Sequence[str] = (), snapshot: int | None = None) -> Rows:

@@ -1,5 +1,6 @@
 """MinIO, a real S3 server, which checks signatures and honours `If-None-Match`."""
 
+import re
 import shutil
 from contextlib import suppress
 from typing import Any, Self
@@ -56,6 +57,13 @@ class S3Server(OwnServer):
     def files(self) -> Any:
         """A pyarrow file system, whose paths are URLs without `s3://`."""
         return S3FileSystem(access_key=KEY_ID, secret_key=SECRET, region=REGION, endpoint_override=self.endpoint)
+
+    def temporary_key(self) -> dict[str, str]:
+        """One that the server has issued: its AccessKeyId, SecretAccessKey, SessionToken and Expiration."""
+        login = ["--aws-sigv4", f"aws:amz:{REGION}:sts", "--user", f"{KEY_ID}:{SECRET}"]
+        form = "Action=AssumeRole&Version=2011-06-15"
+        answer = tools.run(tools.program("curl"), "-sS", "--fail-with-body", *login, "-d", form, self.endpoint)
+        return dict(re.findall(r"<(AccessKeyId|SecretAccessKey|SessionToken|Expiration)>([^<]+)", answer))
 
     def iceberg_properties(self) -> dict[str, str]:
         """For pyiceberg and for Java's S3FileIO."""
