@@ -2,7 +2,7 @@
 
 FROM rust:1-bookworm AS build
 WORKDIR /source
-COPY Cargo.toml Cargo.lock ./
+COPY Cargo.toml Cargo.lock build.rs ./
 COPY src src
 RUN cargo build --release --locked && strip target/release/cdcPublisher
 

@@ -100,7 +100,7 @@ def build() -> Path:
     copy = scratch("broken")
     for folder in ("src", "benches", "fuzz"):
         shutil.copytree(tools.CHECKOUT / folder, copy / folder)
-    for file in ("Cargo.toml", "Cargo.lock"):
+    for file in ("Cargo.toml", "Cargo.lock", "build.rs"):
         shutil.copy(tools.CHECKOUT / file, copy)
     for file, text in broken_files().items():
         (copy / "src" / file).write_text(text)

@@ -224,13 +224,9 @@ impl Writer<'_> {
 
     /// For a table that is met for the first time, as all are after `teardown`.
     fn warn_of_repeats(&mut self, Binding { to, mode, .. }: &Binding) -> Result<()> {
-        let mut has_rows = false;
-        if *mode == TargetMode::Mirror && to.key.is_empty() && self.settings.consumer.from == Place::Earliest {
-            self.transaction.session.scan(&to.table, &[0], "true LIMIT 1", &mut |_| {
-                has_rows = true;
-                Ok(())
-            })?;
-        }
+        let may_repeat =
+            *mode == TargetMode::Mirror && to.key.is_empty() && self.settings.consumer.from == Place::Earliest;
+        let has_rows = may_repeat && self.transaction.session.has_rows(&to.table, "1 = 1")?;
         let cause = "it has no key and had rows before its first message, so it may have some twice";
         if has_rows {
             self.transaction.save(&[self.store.warning_entry(&to.table.name.to_string(), cause)])

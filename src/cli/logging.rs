@@ -64,7 +64,7 @@ fn one_line() -> impl for<'a> FormatFields<'a> + Send + Sync + 'static {
     })
 }
 
-/// Libraries log only warnings, because their debug lines can hold secrets.
+/// Libraries log only warnings, because their debug lines can hold secrets. The warnings of an ODBC driver can quote a row.
 fn filter(level: LogLevel) -> EnvFilter {
     let own = match level {
         LogLevel::Error => LevelFilter::ERROR,
@@ -73,7 +73,7 @@ fn filter(level: LogLevel) -> EnvFilter {
         LogLevel::Debug => LevelFilter::DEBUG,
         LogLevel::Trace => LevelFilter::TRACE,
     };
-    EnvFilter::new(format!("{},{}={own}", own.min(LevelFilter::WARN), env!("CARGO_CRATE_NAME")))
+    EnvFilter::new(format!("{},odbc_api=off,{}={own}", own.min(LevelFilter::WARN), env!("CARGO_CRATE_NAME")))
 }
 
 fn colours() -> bool {

@@ -46,17 +46,24 @@ pub enum DatabaseKind {
     Postgres,
     /// MariaDB too.
     Mysql,
+    /// Any database that has an ODBC driver.
+    Odbc,
 }
 
 impl DatabaseKind {
     /// libpq's `key=value` form has no scheme, so PostgreSQL gets all that has no scheme of another kind.
     pub fn of(url: &str) -> Self {
-        if has_scheme(url, "mysql") || has_scheme(url, "mariadb") { Self::Mysql } else { Self::Postgres }
+        match url.get(..5) {
+            Some(start) if start.eq_ignore_ascii_case("odbc:") => Self::Odbc,
+            _ if has_scheme(url, "mysql") || has_scheme(url, "mariadb") => Self::Mysql,
+            _ => Self::Postgres,
+        }
     }
 
+    /// That of the types in its messages. Columns that are read through ODBC get the nearest of PostgreSQL's types.
     pub fn dialect(self) -> Dialect {
         match self {
-            Self::Postgres => Dialect::Postgres,
+            Self::Postgres | Self::Odbc => Dialect::Postgres,
             Self::Mysql => Dialect::Mysql,
         }
     }
@@ -89,6 +96,9 @@ pub fn database_in(url: &str) -> Option<String> {
         let captures = Regex::new(pattern).expect("the pattern is a constant").captures(url)?;
         Some(captures.iter().skip(1).flatten().next()?.as_str())
     };
+    if DatabaseKind::of(url) == DatabaseKind::Odbc {
+        return found(r"(?i)[:;]\s*database\s*=\s*(?:\{([^}]+)\}|([^;]+))").map(|name| name.trim().into());
+    }
     if found(r"(?-u)^(\w+)://").is_none() {
         let name = found(
             r"(?s)^(?:\s*\w+\s*=\s*(?:'(?:[^'\\]|\\.)*'|[^'\s]\S*)\s)*\s*dbname\s*=\s*(?:'((?:[^'\\]|\\.)+)'|(\S+))",

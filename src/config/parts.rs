@@ -106,7 +106,7 @@ impl Settings {
             debezium_connector: match self.reader.kind() {
                 DatabaseKind::Mysql if self.reader.is_mariadb() => DebeziumConnector::Mariadb,
                 DatabaseKind::Mysql => DebeziumConnector::Mysql,
-                DatabaseKind::Postgres => DebeziumConnector::Postgresql,
+                DatabaseKind::Postgres | DatabaseKind::Odbc => DebeziumConnector::Postgresql,
             },
             dialect: self.reader.kind().dialect(),
             connector,

@@ -8,6 +8,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use super::DatabaseKind;
 use super::secret::HIDDEN;
 
 /// The connection parameters that hold no secret.
@@ -33,6 +34,9 @@ pub fn is_harmless_property(key: &str) -> bool {
 
 /// A URL, or libpq's `key=value` form, without its secrets.
 pub fn url(text: &str) -> String {
+    if DatabaseKind::of(text) == DatabaseKind::Odbc {
+        return connection_string(text);
+    }
     static SCHEME: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?-u)^[\w+:]+://").unwrap());
     let (login, parameters) = match SCHEME.find(text).map(|scheme| scheme.end()) {
         Some(start) => {
@@ -50,6 +54,16 @@ pub fn url(text: &str) -> String {
     let mut text = text.to_owned();
     hidden.into_iter().flatten().for_each(|range| text.replace_range(range, HIDDEN));
     text
+}
+
+/// ODBC's form, up to the first attribute that is not plainly harmless.
+fn connection_string(text: &str) -> String {
+    static HARMLESS: LazyLock<Regex> = LazyLock::new(|| {
+        let keys = "dsn|driver|server|servername|host|hostname|port|database|uid|user|cdcdialect";
+        Regex::new(&format!(r"(?i)^odbc:(?:\s*(?:{keys})\s*=(?:\{{[\w ./-]*\}}|[\w .,:/\\-]*)(?:;|$))*")).unwrap()
+    });
+    let (shown, rest) = text.split_at(HARMLESS.find(text).map_or(0, |found| found.end()));
+    format!("{shown}{}", if rest.is_empty() { "" } else { HIDDEN })
 }
 
 /// From the value of the first parameter that is not plainly harmless to the end of the last such.

@@ -6,6 +6,7 @@
 mod hosts;
 pub mod lease;
 pub mod mysql;
+pub mod odbc;
 pub mod postgres;
 mod rotation;
 pub mod socket;

@@ -10,6 +10,8 @@ pub enum Dialect {
     Postgres,
     /// MariaDB too.
     Mysql,
+    /// The names that standard SQL, SQLite, Oracle, SQL Server and Db2 have for their types, in lower case.
+    Odbc,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -68,11 +70,48 @@ impl SqlType {
         }
         let (head, rest) = sql.split_once('(').unwrap_or((sql, ""));
         let (inside, tail) = rest.rsplit_once(')').unwrap_or_default();
-        let numbers: Vec<i32> = inside.split(',').map_while(|number| number.trim().parse().ok()).collect();
+        let numbers: Vec<i32> = inside.split(',').map_while(|it| it.split_whitespace().next()?.parse().ok()).collect();
         let name = format!("{head}{tail}");
         match dialect {
             Dialect::Postgres => Self::of_postgres(&name, &numbers),
             Dialect::Mysql => Self::of_mysql(&name, &numbers),
+            Dialect::Odbc => Self::of_odbc(&name, &numbers),
+        }
+    }
+
+    fn of_odbc(name: &str, numbers: &[i32]) -> Self {
+        let first = numbers.first().map(|number| number.unsigned_abs());
+        match name {
+            "bit" | "bool" => Self::Bool,
+            "int" => Self::integer(32, false),
+            "decimal" | "number" => Self::of_postgres("numeric", numbers),
+            "binary_float" | "binary_double" | "float" | "double" => {
+                Self::Float { is_double: name != "binary_float", scale: None }
+            }
+            "char" | "nchar" => Self::Text { length: first, is_padded: true },
+            "varchar" | "nvarchar" | "varchar2" | "nvarchar2" => Self::Text { length: first, is_padded: false },
+            "clob" | "nclob" => Self::Text { length: None, is_padded: false },
+            "binary" | "varbinary" | "raw" => Self::Binary { length: first, is_padded: name == "binary" },
+            "blob" => Self::Binary { length: None, is_padded: false },
+            "time" => Self::Time(first.unwrap_or(6)),
+            "timestamp" | "datetime" | "datetime2" => Self::Timestamp(first.unwrap_or(6)),
+            "timestamp with local time zone" | "timestamptz" | "datetimeoffset" => {
+                Self::TimestampTz(first.unwrap_or(6))
+            }
+            "uniqueidentifier" => Self::Uuid,
+            "boolean"
+            | "smallint"
+            | "integer"
+            | "bigint"
+            | "numeric"
+            | "real"
+            | "double precision"
+            | "text"
+            | "date"
+            | "character"
+            | "character varying"
+            | "timestamp with time zone" => Self::of_postgres(name, numbers),
+            _ => Self::Other,
         }
     }
 
@@ -136,7 +175,7 @@ impl SqlType {
         }
     }
 
-    fn integer(bits: u32, is_unsigned: bool) -> Self {
+    pub fn integer(bits: u32, is_unsigned: bool) -> Self {
         let min = if is_unsigned { 0 } else { -(1 << (bits - 1)) };
         Self::Integer { min, max: min + (1 << bits) - 1 }
     }

@@ -31,7 +31,7 @@ const BUSY_WAIT: Duration = Duration::from_millis(2);
 /// The source that the URL names.
 pub fn source(reader: &config::Reader) -> &'static dyn Source {
     match reader.kind() {
-        DatabaseKind::Postgres => &postgres::Postgres,
+        DatabaseKind::Postgres | DatabaseKind::Odbc => &postgres::Postgres,
         DatabaseKind::Mysql => &mysql::Mysql,
     }
 }

@@ -125,13 +125,11 @@ impl Converter {
             },
             SqlType::Integer { min, max } => within(min, max),
             SqlType::Year => within(1901, 2155).or_else(|_| within(0, 0)),
-            SqlType::Decimal(_) | SqlType::Float { .. } if is_special() => {
-                if self.dialect == Dialect::Postgres {
-                    Ok(text.into())
-                } else {
-                    Err("MySQL has no NaN and no infinity")
-                }
-            }
+            SqlType::Decimal(_) | SqlType::Float { .. } if is_special() => match self.dialect {
+                Dialect::Postgres => Ok(text.into()),
+                Dialect::Mysql => Err("MySQL has no NaN and no infinity"),
+                Dialect::Odbc => Err("NaN and the infinities do not pass through ODBC"),
+            },
             SqlType::Decimal(limits) => limits.map_or_else(number, |(_, scale)| with_scale(number()?, scale)),
             // The sessions' locale takes two digits for the fraction, and the server stores the smallest units.
             SqlType::Money => {

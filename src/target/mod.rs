@@ -11,6 +11,7 @@ pub mod lake;
 mod moment;
 mod mysql;
 mod number;
+mod odbc;
 mod postgres;
 pub mod state;
 mod step;
@@ -32,6 +33,7 @@ pub fn open(given: &ConnectionSettings<'_>, cancel: &Cancel) -> Result<Box<dyn D
     Ok(match DatabaseKind::of(given.url.expose()) {
         DatabaseKind::Postgres => Box::new(postgres::Server::choose(given, cancel)?),
         DatabaseKind::Mysql => Box::new(mysql::Server::choose(given, cancel)?),
+        DatabaseKind::Odbc => Box::new(odbc::Server::choose(given, cancel)?),
     })
 }
 
@@ -40,6 +42,7 @@ pub fn grants(given: &ConnectionSettings<'_>, schemas: &[String]) -> Result<Stri
     match DatabaseKind::of(given.url.expose()) {
         DatabaseKind::Postgres => postgres::grants(given, schemas),
         DatabaseKind::Mysql => mysql::grants(given, schemas),
+        DatabaseKind::Odbc => Ok(odbc::grants(schemas)),
     }
 }
 
@@ -143,7 +146,12 @@ pub trait Session {
     /// Ends the session of the instance that wrote last, so that it commits nothing more even if it is only frozen.
     fn become_writer(&mut self) -> Result<()>;
 
-    /// Runs statements that both dialects have, such as `COMMIT`.
+    /// For `teardown`: removes what `become_writer` has stored, and returns a table that has gone with it.
+    fn resign(&mut self, _is_last: bool) -> Result<Option<TableName>> {
+        Ok(None)
+    }
+
+    /// Runs statements of standard SQL, such as `COMMIT`.
     fn execute(&mut self, sql: &str) -> Result<()>;
 
     fn begin(&mut self) -> Result<()>;
@@ -192,6 +200,20 @@ pub trait Session {
         condition: &str,
         visit: &mut dyn FnMut(Row) -> Result<()>,
     ) -> Result<()>;
+
+    fn has_rows(&mut self, table: &TargetTable, condition: &str) -> Result<bool> {
+        let mut found = false;
+        let note = &mut |_| {
+            found = true;
+            Ok(())
+        };
+        self.scan(table, &[0], &format!("{condition} LIMIT 1"), note)?;
+        Ok(found)
+    }
+
+    fn equals(&self, column: &str, text: &str) -> String {
+        format!("{} = {}", self.identifier(column), self.literal(text))
+    }
 
     /// Moves the sequences that fill the table's columns past their values. Returns each one's name and next value.
     fn advance_sequences(&mut self, table: &TargetTable) -> Result<Vec<(String, String)>>;

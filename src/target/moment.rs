@@ -35,7 +35,7 @@ fn clock(text: &str, digits: u32) -> Result<&str, &'static str> {
 pub fn convert<'t>(text: &'t str, kind: &SqlType, dialect: Dialect) -> Result<Cow<'t, str>, &'static str> {
     let (rest, era) = text.strip_suffix(" BC").map_or((text, ""), |rest| (rest, " BC"));
     let is_infinite = matches!(text, "infinity" | "-infinity");
-    if dialect == Dialect::Mysql && (is_infinite || !era.is_empty() || rest.find('-') > Some(4)) {
+    if dialect != Dialect::Postgres && (is_infinite || !era.is_empty() || rest.find('-') > Some(4)) {
         return Err("it is outside the years 1 to 9999");
     }
     match *kind {

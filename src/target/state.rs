@@ -201,12 +201,11 @@ impl Store {
     }
 
     fn own(&self, session: &dyn Session) -> String {
-        format!("target = {}", session.literal(&self.target))
+        session.equals("target", &self.target)
     }
 
-    /// `more` follows the condition for this target's rows.
-    fn own_rows(&self, session: &mut dyn Session, table: &str, columns: &[usize], more: &str) -> Result<Vec<Row>> {
-        let condition = self.own(session) + more;
+    fn own_rows(&self, session: &mut dyn Session, table: &str, columns: &[usize]) -> Result<Vec<Row>> {
+        let condition = self.own(session);
         self.rows(session, table, columns, &condition)
     }
 
@@ -239,7 +238,7 @@ impl Store {
     /// Those of all targets of this database.
     pub fn states(&self, session: &mut dyn Session) -> Result<BTreeMap<String, TargetState>> {
         let mut states = BTreeMap::new();
-        for row in self.rows(session, TARGETS, &[0, 1, 2], "true")? {
+        for row in self.rows(session, TARGETS, &[0, 1, 2], "1 = 1")? {
             match parse(&row, 1, TARGETS)? {
                 VERSION => drop(states.insert(text(&row, 0), parse(&row, 2, TARGETS)?)),
                 version if text(&row, 0) == self.target => {
@@ -270,7 +269,7 @@ impl Store {
             let progress = Progress { next: parse(&row, 2, OFFSETS)?, position };
             Ok(((text(&row, 0), parse(&row, 1, OFFSETS)?), (progress, row.get(4).text().map(Into::into))))
         };
-        self.own_rows(session, OFFSETS, &[1, 2, 3, 4, 5], "")?.into_iter().map(entry).collect()
+        self.own_rows(session, OFFSETS, &[1, 2, 3, 4, 5])?.into_iter().map(entry).collect()
     }
 
     pub fn offset_entry(
@@ -284,12 +283,12 @@ impl Store {
     }
 
     pub fn records(&self, session: &mut dyn Session) -> Result<Vec<TableRecord>> {
-        self.own_rows(session, TABLES, &[2], "")?.iter().map(|row| parse(row, 0, TABLES)).collect()
+        self.own_rows(session, TABLES, &[2])?.iter().map(|row| parse(row, 0, TABLES)).collect()
     }
 
     /// What other targets remember of the table, each with its name.
     pub fn others_records(&self, session: &mut dyn Session, table: &TableName) -> Result<Vec<(String, TableRecord)>> {
-        let condition = format!("NOT {} AND table_name = {}", self.own(session), session.literal(&table.to_string()));
+        let condition = format!("NOT {} AND {}", self.own(session), session.equals("table_name", &table.to_string()));
         let rows = self.rows(session, TABLES, &[0, 2], &condition)?;
         Ok(rows.iter().filter_map(|row| Some((text(row, 0), parse(row, 1, TABLES).ok()?))).collect())
     }
@@ -300,13 +299,13 @@ impl Store {
 
     /// Has the table count as one that has never been written.
     pub fn forget(&self, session: &mut dyn Session, table: &TableName) -> Result<()> {
-        let condition = format!("table_name = {}", session.literal(&table.to_string()));
+        let condition = session.equals("table_name", &table.to_string());
         self.delete(session, TABLES, &condition)
     }
 
     /// Why a table, or those of a topic, may differ from the source: the subject, the cause, and when it was raised.
     pub fn warnings(&self, session: &mut dyn Session) -> Result<Vec<[String; 3]>> {
-        let rows = self.own_rows(session, WARNINGS, &[1, 2, 3], "")?;
+        let rows = self.own_rows(session, WARNINGS, &[1, 2, 3])?;
         Ok(rows.iter().map(|row| [0, 1, 2].map(|place| text(row, place))).collect())
     }
 
@@ -316,13 +315,13 @@ impl Store {
 
     /// With `raised_at`, a warning that has been raised again since stays.
     pub fn clear_warning(&self, session: &mut dyn Session, subject: &str, raised_at: Option<&str>) -> Result<()> {
-        let same = raised_at.map(|at| format!(" AND raised_at = {}", session.literal(at))).unwrap_or_default();
-        let condition = format!("subject = {}{same}", session.literal(subject));
+        let same = raised_at.map(|at| format!(" AND {}", session.equals("raised_at", at))).unwrap_or_default();
+        let condition = session.equals("subject", subject) + &same;
         self.delete(session, WARNINGS, &condition)
     }
 
     pub fn has_rejected(&self, session: &mut dyn Session) -> Result<bool> {
-        Ok(!self.own_rows(session, REJECTED, &[0], " LIMIT 1")?.is_empty())
+        session.has_rows(&self.tables[REJECTED].table, &self.own(session))
     }
 
     pub fn rejected_entry(&self, stamp: &Stamp, cause: &str, message: Option<&Received>) -> Entry {
@@ -355,8 +354,10 @@ impl Store {
         [OFFSETS, TABLES, WARNINGS, TARGETS].iter().try_for_each(|table| self.delete(session, table, ""))?;
         session.execute("COMMIT")?;
         let mut dropped = Vec::new();
-        if self.rows(session, TARGETS, &[0], "true LIMIT 1")?.is_empty() {
-            let has_dead_letters = !self.rows(session, REJECTED, &[0], "true LIMIT 1")?.is_empty();
+        let is_last = !session.has_rows(&self.tables[TARGETS].table, "1 = 1")?;
+        dropped.extend(session.resign(is_last)?);
+        if is_last {
+            let has_dead_letters = session.has_rows(&self.tables[REJECTED].table, "1 = 1")?;
             for (table, ..) in LAYOUTS.iter().rev().filter(|(table, ..)| *table != REJECTED || !has_dead_letters) {
                 dropped.push(TableName::new(&self.schema, *table));
                 session.execute(&format!("DROP TABLE {}", session.table_sql(&TableName::new(&self.schema, *table))))?;

@@ -3,7 +3,7 @@
 mod catalog;
 mod ddl;
 mod statements;
-mod types;
+pub(super) mod types;
 
 use std::collections::BTreeSet;
 use std::time::Duration;

@@ -169,7 +169,7 @@ impl Pair {
 
     pub fn each_of_target(&self, session: &mut dyn Session, mut visit: impl FnMut(Seen) -> Result<()>) -> Result<()> {
         let Some(binding) = &self.binding else { return Ok(()) };
-        session.scan(&binding.to.table, &self.places, "true", &mut |row: Row| {
+        session.scan(&binding.to.table, &self.places, "1 = 1", &mut |row: Row| {
             let canonical =
                 |(cell, &place): (Cell<'_>, &usize)| Some(binding.columns[place].as_ref()?.1.canonical(cell.text()?));
             let mut texts: Vec<_> = row.cells().zip(&self.places).map(canonical).collect();
