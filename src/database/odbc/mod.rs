@@ -3,6 +3,7 @@
 //! Drivers cut, round and recode values without an error. So the server, and not the driver, turns each value into text
 //! (`column.rs`), each text is checked against its column's type (`value.rs`), and a session starts only after sample text has
 //! gone to the server and back unchanged (`server.rs`).
+#![allow(dead_code)]
 
 mod address;
 pub mod catalog;
