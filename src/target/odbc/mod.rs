@@ -5,6 +5,7 @@
 
 mod ddl;
 mod read_back;
+mod sql;
 mod types;
 mod write;
 

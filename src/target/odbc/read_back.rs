@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 
 use super::Odbc;
-use super::write::{Halt, Sql, refused};
+use super::sql::{Halt, Sql, refused};
 use crate::database::odbc::{Product, Query, value};
 use crate::model::{Row, SqlType};
 use crate::target::step::{Action, StepRow};
