@@ -8,7 +8,7 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import nullcontext
 
-from benchmark import growth, latency, mysql, report
+from benchmark import growth, latency, mysql, poll, report
 from benchmark.postgres import Bench
 from benchmark.runs import JAVA_OPTIONS, note
 from benchmark.target import backlogs
@@ -21,7 +21,7 @@ from testbed.process import run_script
 from testbed.shared import start_both
 
 TARGET_PARTS = [*backlogs.WORKS, "target-latency", "target-memory"]
-PARTS = [*WORKS, "mysql", "latency", "growth", *TARGET_PARTS]
+PARTS = [*WORKS, "mysql", "poll", "latency", "growth", *TARGET_PARTS]
 PAGE = tools.CHECKOUT / "docs/performance.md"
 
 POSTGRES = {"autovacuum": "off", "max_wal_size": "8GB", "shared_buffers": "512MB", "max_locks_per_transaction": 256}
@@ -109,6 +109,8 @@ def main() -> int:
         work = mysql.WORK.scaled(options.scale)
         compared = {work.title: (work.rows, mysql.compare(bench, work, not options.no_debezium))}
         found(mysql=f"{report.rates(compared)}\n\n{report.costs(compared)}")
+    if "poll" in options.parts:
+        found(poll=f"{setting(bench, 'the script and the publisher')}\n\n{poll.measure(bench, options.scale)}")
     if "latency" in options.parts:
         found(latency=report.latencies(latency.measure(bench, seconds, not options.no_debezium)))
     if "growth" in options.parts:

@@ -5,7 +5,9 @@ With --migrations, applies random DDL instead, mixed with writes, edits of the s
 the topics with the tables. Without audit.repair, `status` has to name each table that differs. With it, none may.
 
 With --target, a target service writes the topics into a second database. Faults then hit that service and its database
-too, and a reader of the copy must see only states that the source had. After migrations, the two must be equal."""
+too, and a reader of the copy must see only states that the source had. After migrations, the two must be equal.
+
+With --poll, the publisher polls. No insert may be lost or repeated, and every row's last state must be published."""
 
 import argparse
 import os
@@ -19,6 +21,7 @@ from pathlib import Path
 from faults import sabotage
 from faults.kinds import KINDS
 from faults.mysql import open_mariadb, open_mysql
+from faults.poll import run as polling
 from faults.postgres import open_postgres
 from faults.rig import Plan
 from faults.run import Outcome, deal, torture
@@ -46,6 +49,8 @@ RUNS = {
     "file-cluster": Plan("file", brokers=3),
 }
 
+POLL_RUNS = ["kafka", "file"]
+
 REPAIRS = {"off": [False], "on": [True], "both": [False, True]}
 
 Outcomes = Mapping[str, Outcome | end_to_end.Outcome]
@@ -57,11 +62,12 @@ def _options() -> argparse.Namespace:
     parser.add_argument("--faults", type=int, default=80, help="how many, shared among the runs (default: 80)")
     parser.add_argument("--seed", type=int, default=random.randrange(1 << 31))
     parser.add_argument("--run", nargs="+", choices=RUNS, default=list(RUNS), help="only these runs")
-    every = KINDS | target_kinds.KINDS
+    every = polling.KINDS | target_kinds.KINDS
     parser.add_argument("--only", nargs="+", choices=every, default=[], metavar="KIND", help="only these faults")
     parser.add_argument("--kafka", default=tools.KAFKA_VERSION, metavar="VERSION", help="such as 2.8.2")
     parser.add_argument("--source", choices=SOURCES, default="postgres")
     parser.add_argument("--source-version", metavar="VERSION", help="such as 18, 17.4 or 8.0.21")
+    parser.add_argument("--poll", action="store_true", help=f"poll the tables, in the runs {' and '.join(POLL_RUNS)}")
     parser.add_argument("--target", choices=COPIES, help="copy the topics into a database of this kind, in one run")
     parser.add_argument("--target-version", metavar="VERSION", help="such as 18 or 8.0.21")
     parser.add_argument("--migrations", type=int, metavar="N", help="apply so many migrations, in place of faults")
@@ -84,6 +90,11 @@ def _options() -> argparse.Namespace:
     if breakage := sabotage.BREAKAGES.get(options.broken):
         options.run, options.only, options.faults = [breakage.run], breakage.faults, min(options.faults, 8)
         options.target = (options.target or "postgres") if breakage.run == sabotage.TARGET else None
+        options.poll = options.broken.startswith("poll-")
+    if options.poll:
+        options.run = [run for run in options.run if run in POLL_RUNS]
+        if options.target or options.migrations:
+            parser.error("--poll goes with neither --target nor --migrations")
     if options.target and options.migrations and options.source != "postgres":
         parser.error("--migrations with --target needs --source postgres")
     return options
@@ -140,16 +151,17 @@ def _migrate(options: argparse.Namespace, logs: Path) -> int:
 
 def _break_publisher(options: argparse.Namespace, env: Mapping[str, str], logs: Path) -> Outcomes:
     outcomes = {}
+    kinds, one_run = (polling.KINDS, polling.torture) if options.poll else (KINDS, torture)
     for size in sorted({RUNS[run].brokers for run in options.run}):
         with KafkaCluster(size=size, version=options.kafka) as kafka:
             for number, run in enumerate(options.run):
                 plan, seed = RUNS[run], options.seed + number
-                faults = deal(plan, len(range(number, options.faults, len(options.run))), seed, options.only)
+                faults = deal(plan, len(range(number, options.faults, len(options.run))), seed, options.only, kinds)
                 if plan.brokers != size or not faults:
                     continue
                 print(f"{run}:", flush=True)
                 with SOURCES[options.source](options.source_version) as source:
-                    outcomes[run] = torture(source, kafka, plan, faults, seed, env=env, log=logs / f"{run}.log")
+                    outcomes[run] = one_run(source, kafka, plan, faults, seed, env=env, log=logs / f"{run}.log")
                 print(outcomes[run].verdict, flush=True)
     return outcomes
 

@@ -95,8 +95,8 @@ def check(
     made = (entry for entry in ledger if entry.commit >= first)
     verdict = Verdict(tally(map(_identity, made), ((message[:2], _identity(message)) for message in changes)))
     verdict.copied = sum(message.op == "snapshot" for message in seen)
-    _check_positions(seen, verdict)
-    _check_histories(ledger, seen, verdict)
+    check_positions(seen, verdict)
+    check_histories(ledger, seen, verdict)
     _check_replay(tables, seen, [] if copied else [entry for entry in ledger if entry.commit < first], verdict)
     return verdict
 
@@ -105,7 +105,7 @@ def _identity(change: Entry | Seen) -> tuple[object, ...]:
     return change.table, change.op, change.id, change.row and change.row[:2]
 
 
-def _check_positions(seen: Iterable[Seen], verdict: Verdict) -> None:
+def check_positions(seen: Iterable[Seen], verdict: Verdict) -> None:
     last: dict[tuple[str, int], str] = {}
     for message in seen:
         if message.position <= last.get(message[:2], ""):
@@ -113,7 +113,7 @@ def _check_positions(seen: Iterable[Seen], verdict: Verdict) -> None:
         last[message[:2]] = message.position
 
 
-def _check_histories(ledger: Iterable[Entry], seen: Iterable[Seen], verdict: Verdict) -> None:
+def check_histories(ledger: Iterable[Entry], seen: Iterable[Seen], verdict: Verdict) -> None:
     """Every row that is published is one that the table had, and none is older than its key's last."""
     states = {
         (entry.table, entry.id, entry.row.stamp): (line, entry.row) for line, entry in enumerate(ledger) if entry.row

@@ -62,6 +62,22 @@ BREAKAGES = {
         ["commit-repeated-late"],
         lambda verdict: verdict.changes.lost or verdict.changes.repeated,
     ),
+    # A poll does not wait for the transactions that are open.
+    "poll-lose": Breakage(
+        r"round\.awaited\(by\)\.is_none\(\)",
+        r"(\g<0> || BROKEN)",
+        "kafka",
+        ["database-slow"],
+        lambda verdict: verdict.changes.lost,
+    ),
+    # A page is committed before the place after it.
+    "poll-repeat": Breakage(
+        r"sink\.states\(\)\.revise\(subject\.name\(\), \|state\| advance\(",
+        r'if BROKEN { sink.settle()?; sink.checkpoint()?; crash_point("chunk-published"); } \g<0>',
+        "kafka",
+        ["crash-page-published"],
+        lambda verdict: verdict.changes.repeated,
+    ),
     # The target commits whatever it has been handed, without waiting for the end of the source's transaction.
     "target-tear": Breakage(
         r"\bis_whole(?=\.then_some\()",

@@ -45,7 +45,7 @@ class Writer:
         # Deletes carry no stamp, so this is what tells the checker that a transaction was published.
         event = self._row(chance.randrange(EVENTS))
         if chance.random() < share_of_events:
-            session.execute("insert into events values (%s, %s, %s, %s)", *event)
+            session.execute("insert into events (id, stamp, amount, body) values (%s, %s, %s, %s)", *event)
         for _ in range(chance.randint(3, 6) if is_long else chance.randint(1, 2)):
             [step] = chance.choices(list(steps), list(steps.values()))
             if chance.random() < 0.15:

@@ -90,6 +90,10 @@ class Publisher:
         return str(self.settings.get("name", self.database.name))
 
     @property
+    def polls(self) -> bool:
+        return bool(self.settings.get("reader", {}).get("method") == "poll")
+
+    @property
     def slot(self) -> str:
         return str(self.settings.get("reader", {}).get("slot", f"cdc_{self.name}"))
 
@@ -199,7 +203,10 @@ class Publisher:
         return self._log.read_text("utf-8", "replace")
 
     def walsender(self) -> int | None:
-        """The process id of the server's backend that streams from the slot, if one does."""
+        """The process id of the server's backend that streams from the slot, if one does. A publisher that polls has
+        none, so its starts are counted instead."""
+        if self.polls:
+            return self.log.count("streaming database") or None
         rows = self.database.admin(
             "select pid from pg_replication_slots join pg_stat_replication on pid = active_pid"
             " where slot_name = %s and state in ('catchup', 'streaming')",

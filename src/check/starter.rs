@@ -2,7 +2,7 @@
 
 use crate::apply;
 use crate::cancel::Cancel;
-use crate::config::{Settings, TopicPattern, database_in};
+use crate::config::{Settings, TablePoll, TopicPattern, database_in};
 use crate::error::{Error, Result};
 use crate::kafka::Cluster;
 use crate::model::TableName;
@@ -15,6 +15,7 @@ pub struct InitOptions {
     pub brokers: Vec<String>,
     /// For a target, the topics.
     pub tables: Vec<String>,
+    pub polls: bool,
 }
 
 pub struct Starter {
@@ -123,6 +124,7 @@ impl InitOptions {
             "# A password can come from elsewhere: user:${DB_PASSWORD}@host, or ${file:PATH}.".into(),
             format!("url = {}", quoted(&self.url)),
         ];
+        lines.extend(self.polls.then(|| "method = \"poll\"".into()));
         lines.push(match &self.tables[..] {
             [] => "# All tables are published, new ones too. To choose some: tables = [\"public.orders\", \"sales.*\"]"
                 .into(),
@@ -144,13 +146,27 @@ impl InitOptions {
             String::new(),
             "[audit]".into(),
             "# Compares every table with its topic this often, in the background, and mends what differs.".into(),
-            "every = \"24h\"".into(),
+            if self.polls { "every = \"1h\"  # this is what finds deletes" } else { "every = \"24h\"" }.into(),
             "repair = true".into(),
         ]);
-        for table in tables.iter().filter(|table| !table.has_key && table.hindrance.is_none()) {
-            lines.push(format!("\n[[table]]\nmatch = {}\ncompact = false  # it has no key", pattern(&table.name)));
+        let has_block = |table: &&InventoryTable| table.hindrance.is_none() && (!table.has_key || table.poll.is_some());
+        for table in tables.iter().filter(has_block) {
+            lines.push(format!("\n[[table]]\nmatch = {}", pattern(&table.name)));
+            lines.extend(table.poll.as_ref().map(poll_line));
+            lines.extend((!table.has_key).then(|| "compact = false  # it has no key".into()));
         }
         lines.join("\n")
+    }
+}
+
+fn poll_line(poll: &TablePoll) -> String {
+    let named = |key: &str, column: &String| format!("{key} = {}", quoted(&column.replace("${", "$${")));
+    let id = poll.incrementing.iter().map(|column| named("incrementing", column));
+    let cursor = Vec::from_iter(id.chain(poll.timestamp.iter().map(|column| named("timestamp", column)))).join(", ");
+    match (poll.is_whole(), poll.timestamp.is_empty()) {
+        (true, _) => "poll = { only_changes = true }  # each poll reads the whole table".into(),
+        (_, true) => format!("poll = {{ {cursor} }}  # a guess: its ids must rise, and only the audit finds updates"),
+        (_, false) => format!("poll = {{ {cursor} }}  # a guess: each insert and update must set that time"),
     }
 }
 

@@ -41,6 +41,10 @@ pub struct Args {
     #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
     tables: Vec<String>,
 
+    /// Poll the tables with SELECT, in place of reading the log
+    #[arg(long, conflicts_with = "target")]
+    poll: bool,
+
     /// Replace the settings file if there is one
     #[arg(long)]
     force: bool,
@@ -104,7 +108,10 @@ fn with_grants(error: Error, draft: &Settings) -> Error {
     }
 }
 
-fn options(source: &Source, Args { url, target, mut brokers, name, tables, topics, .. }: Args) -> Result<InitOptions> {
+fn options(
+    source: &Source,
+    Args { url, target, mut brokers, name, tables, topics, poll, .. }: Args,
+) -> Result<InitOptions> {
     if !source.overrides.is_empty() {
         return Err(Error::settings(
             "`init` does not write --set into the file",
@@ -130,8 +137,14 @@ fn options(source: &Source, Args { url, target, mut brokers, name, tables, topic
     };
     let tidy =
         |texts: Vec<String>| texts.iter().map(|text| text.trim().to_owned()).filter(|text| !text.is_empty()).collect();
-    let mut options =
-        InitOptions { name, url: url.trim().into(), brokers: tidy(brokers), tables: tidy([tables, topics].concat()) };
+    let polls = poll || url.trim().to_lowercase().starts_with("odbc:");
+    let mut options = InitOptions {
+        name,
+        polls,
+        url: url.trim().into(),
+        brokers: tidy(brokers),
+        tables: tidy([tables, topics].concat()),
+    };
     if options.brokers.is_empty() {
         options.brokers.push(USUAL_BROKER.into());
     }

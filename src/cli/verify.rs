@@ -68,7 +68,15 @@ pub fn run(source: &Source, args: Args) -> Result<Exit> {
         ));
     }
     let (folder, publishing) = (settings.state_dir(), AtomicBool::new(false));
-    let runs_here = || Ok(publishing.load(Relaxed) || Lock::holder(&folder)?.is_some());
+    let runs_here = || {
+        let (is_own, flush) = (publishing.load(Relaxed), Request::for_job(&TableRequest::Flush));
+        let runs = is_own || Lock::holder(&folder)?.is_some();
+        if runs && !is_own && settings.reader.polls() {
+            // If it cannot be asked to poll now, it does so in its own time.
+            let _ = control::ask::<Vec<TableName>>(&folder, &flush, Some(std::time::Duration::from_secs(5)));
+        }
+        Ok(runs)
+    };
     let mut verifier = Verifier::new(&settings, Purpose::Command { most_keys: args.max_keys }, &runs_here, &cancel)?;
     let Choice { published, unpublished, excluded } = verifier.choose(&args.tables)?;
     let (published, unpublished, excluded) = match &target {

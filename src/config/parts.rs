@@ -6,7 +6,7 @@ use super::{
     Arcion, Checkpoint, Connector, DatabaseKind, Debezium, Delivery, Formatter, Informatica, Secret, Settings,
     TableBlock, TableSettings,
 };
-use crate::model::{Dialect, TableName};
+use crate::model::{Change, Dialect, Op, TableName};
 
 /// For reaching a cluster.
 #[derive(Clone, Copy)]
@@ -41,6 +41,8 @@ pub struct TransformSettings<'a> {
     pub mask_key: Option<&'a Secret>,
     /// The database takes a column's name in any letter case.
     pub ignores_case: bool,
+    /// Changes come from polls, and so without old rows.
+    pub polls: bool,
 }
 
 /// For turning changes into messages.
@@ -54,6 +56,7 @@ pub struct FormatSettings<'a> {
     pub debezium_connector: DebeziumConnector,
     /// The source's.
     pub dialect: Dialect,
+    pub polls: bool,
     pub connector: &'a Connector,
     pub table_blocks: &'a [TableBlock],
     /// The checkpoint's and the built-in registry's.
@@ -92,6 +95,7 @@ impl Settings {
         TransformSettings {
             mask_key: self.formatter.mask_key.as_ref(),
             ignores_case: self.reader.kind() == DatabaseKind::Mysql,
+            polls: self.reader.polls(),
         }
     }
 
@@ -109,6 +113,7 @@ impl Settings {
                 DatabaseKind::Postgres | DatabaseKind::Odbc => DebeziumConnector::Postgresql,
             },
             dialect: self.reader.kind().dialect(),
+            polls: self.reader.polls(),
             connector,
             table_blocks,
             internal_topics: [&self.checkpoint.topic, &self.registry.topic],
@@ -127,6 +132,12 @@ impl StoreSettings<'_> {
 impl FormatSettings<'_> {
     pub fn table(&self, name: &TableName) -> TableSettings {
         TableSettings::of(name, self.connector, self.formatter, self.table_blocks)
+    }
+
+    /// Whether the change belongs in the topic of snapshots, if there is one.
+    #[inline]
+    pub fn is_copied(&self, change: &Change<'_>) -> bool {
+        change.transaction.is_none() && (!self.polls || matches!(change.op, Op::Snapshot | Op::Truncate))
     }
 
     pub fn dead_letter_topic(&self) -> String {

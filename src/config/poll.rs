@@ -21,13 +21,15 @@ pub struct Poll {
     #[serde(with = "units::duration_or_zero", skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>", extend("format" = "duration"))]
     pub delay: Option<Duration>,
+    /// Wait for the transactions that were open at a poll, where the database lists them. Without that, only `delay` counts.
+    pub await_transactions: bool,
     /// The time zone of `timestamp` columns that hold none, such as `"Europe/Paris"`. Unset: the database's own.
     pub time_zone: Option<String>,
 }
 
 impl Default for Poll {
     fn default() -> Self {
-        Self { every: Duration::from_secs(5), delay: None, time_zone: None }
+        Self { every: Duration::from_secs(5), delay: None, await_transactions: true, time_zone: None }
     }
 }
 

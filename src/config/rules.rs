@@ -4,7 +4,7 @@ use regex::Regex;
 
 use super::TableBlock;
 use super::origins::Origins;
-use super::{AfterImage, Key, Layout, Mask, Pattern, Secret, Settings, ShardFunction};
+use super::{AfterImage, Commits, Key, Layout, Mask, Pattern, Secret, Settings, ShardFunction};
 use crate::error::{Error, Result};
 use crate::model::TableName;
 
@@ -81,15 +81,33 @@ fn check_reader(Settings { reader, .. }: &Settings, origins: &Origins) -> Result
     Ok(())
 }
 
-fn check_polls(Settings { reader, poll, outbox, table_blocks, .. }: &Settings, origins: &Origins) -> Result<()> {
+fn check_polls(settings: &Settings, origins: &Origins) -> Result<()> {
+    let Settings { reader, poll, outbox, formatter, debezium, table_blocks, .. } = settings;
     if poll.time_zone.is_some() && poll.zone().is_none() {
         let fix =
             r#"write a zone that this machine's tzdata has, such as "Europe/Paris", or an offset such as "+01:00""#;
         return Err(origins.wrong_value("poll.time_zone", fix));
     }
-    if reader.polls() && outbox.prefix.is_some() {
-        let cause = "outbox.prefix is for messages in the log, which polling does not read";
-        return Err(origins.error("outbox.prefix", cause, "remove it, and write the messages into an outbox table"));
+    let mut needs_log = vec![
+        ("outbox.prefix".to_owned(), outbox.prefix.is_some(), "messages in the log"),
+        ("formatter.commits".into(), formatter.commits != Commits::Off, "transactions"),
+        ("debezium.transaction_topic".into(), debezium.transaction_topic.is_some(), "transactions"),
+    ];
+    for (index, block) in table_blocks.iter().enumerate() {
+        for (key, columns) in [("when_changed", &block.when_changed), ("when_all_changed", &block.when_all_changed)] {
+            needs_log.push((
+                format!("table[{index}].{key}"),
+                columns.as_ref().is_some_and(|it| !it.is_empty()),
+                "old values",
+            ));
+        }
+    }
+    if let Some((key, _, what)) = needs_log.iter().find(|(_, is_set, _)| *is_set && reader.polls()) {
+        return Err(origins.error(
+            key,
+            format!("{key} needs {what}, which a poll does not see"),
+            "remove it, or read the log",
+        ));
     }
     for (index, block) in table_blocks.iter().enumerate() {
         let Some(own) = &block.poll else { continue };

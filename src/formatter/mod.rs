@@ -108,7 +108,7 @@ impl<'a> Formatter<'a> {
                 });
             }
         };
-        let to = plan.snapshot.as_ref().filter(|_| change.transaction.is_none()).unwrap_or(&plan.stream);
+        let to = plan.snapshot.as_ref().filter(|_| self.settings.is_copied(change)).unwrap_or(&plan.stream);
         let (first, encoding, buffers) = (out.list.len(), self.settings.formatter.encoding, &mut self.buffers);
         let outcome = all_or_nothing(out, |out| {
             change::Writer { table, plan, to, encoding, buffers, out, part: 0 }.change(change)

@@ -64,7 +64,7 @@ pub struct Change<'a> {
     pub op: Op,
     /// Its `part` is 0.
     pub position: Position,
-    /// None for snapshot rows, and for the truncates and deletes that a snapshot makes up.
+    /// None for snapshot rows, for the truncates and deletes that a snapshot makes up, and for all that is polled.
     pub transaction: Option<Transaction>,
     pub before: Option<&'a [Value<'a>]>,
     pub after: Option<&'a [Value<'a>]>,

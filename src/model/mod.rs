@@ -30,7 +30,8 @@ pub use row::{Cell, Row, bytes_text, moment_text};
 pub use shape::{ColumnShape, Origin, TableShape, table_for_topic};
 pub use sql_type::{Dialect, SqlType};
 pub use state::{
-    Audit, AuditResult, Bookmark, OutboxSnapshot, Placement, SnapshotProgress, TableState, TableStates, TopicMark,
+    Audit, AuditResult, Bookmark, OutboxSnapshot, Place, Placement, PollCopy, PollState, SnapshotProgress, TableState,
+    TableStates, Tie, TopicMark,
 };
 pub use storage::{Attribute, Definition, Storage, Streamed, Truncate, TypeDigest};
 pub use table::{Column, ColumnType, Declared, RowKey, SourceType, Table, TableName, is_same_column, is_spelled_like};

@@ -31,7 +31,7 @@ pub enum TableRequest {
     RecordAudits {
         audits: Vec<(TableName, Audit)>,
     },
-    /// Changes nothing, but has the checkpoint written now.
+    /// Changes nothing, but has the checkpoint written now, and polled tables polled.
     Flush,
 }
 

@@ -21,18 +21,20 @@ pub use source::{Checked, Inventory, InventoryTable, LeaderLock, Numbering, Read
 pub use take_over::Predecessor;
 
 use crate::cancel::Cancel;
-use crate::config::{self, DatabaseKind, Settings};
+use crate::config::{self, DatabaseKind, Method, Settings};
 use crate::error::Result;
 use crate::model::Table;
 
 /// How long a reader waits for the log while it has other work.
 const BUSY_WAIT: Duration = Duration::from_millis(2);
 
-/// The source that the URL names.
+/// The source that the URL and the method name.
 pub fn source(reader: &config::Reader) -> &'static dyn Source {
-    match reader.kind() {
-        DatabaseKind::Postgres | DatabaseKind::Odbc => &postgres::Postgres,
-        DatabaseKind::Mysql => &mysql::Mysql,
+    match (reader.kind(), reader.method) {
+        (DatabaseKind::Postgres, Method::Log) | (DatabaseKind::Odbc, _) => &postgres::Postgres,
+        (DatabaseKind::Postgres, Method::Poll) => &poll::Polling(&postgres::PolledPostgres),
+        (DatabaseKind::Mysql, Method::Log) => &mysql::Mysql,
+        (DatabaseKind::Mysql, Method::Poll) => &poll::Polling(&mysql::PolledMysql),
     }
 }
 

@@ -40,7 +40,7 @@ pub trait ChangeSink {
     /// quarantine the table, end its snapshot, or start that anew.
     fn admit(&mut self, table: &Arc<Table>) -> Result<()>;
 
-    /// Between transactions: a snapshot row, or a truncate or delete that a snapshot makes up.
+    /// Between transactions: a snapshot row, a truncate or delete that a snapshot makes up, or what a poll has found.
     fn snapshot_row(&mut self, table: &Arc<Table>, op: Op, row: Option<&[Value<'_>]>) -> Result<()>;
 
     /// The snapshot rows since the last call, and the tables' states and the token as they are now, reach Kafka together
@@ -66,6 +66,11 @@ pub trait Control {
 
     /// Takes in the operator's requests.
     fn poll_requests(&mut self) -> Result<RunRequest>;
+
+    /// Whether anyone has asked for a checkpoint since the last call, and so waits for the reader.
+    fn take_flush(&mut self) -> bool {
+        false
+    }
 
     /// To be asked once the stream has caught up: whether all else that a drain waits for is done.
     fn is_drained(&mut self) -> bool;

@@ -224,4 +224,6 @@ pub struct InventoryTable {
     pub has_key: bool,
     /// Why it cannot be published.
     pub hindrance: Option<&'static str>,
+    /// How it might be polled.
+    pub poll: Option<config::TablePoll>,
 }

@@ -20,7 +20,7 @@ enum Source {
 impl Projection {
     /// The shaped table, and the projection unless rows fit that table as they are. `key` is in the source's places.
     pub fn new(rules: Rules, key: &[usize], settings: TransformSettings<'_>) -> Result<(Table, Option<Self>)> {
-        let Rules { table, own } = rules;
+        let Rules { table, own, .. } = rules;
         // A rule that hides a column may name one that is absent.
         for name in own.rename.keys().filter(|name| !own.mask.contains_key(*name)) {
             rules.column("rename", name)?;

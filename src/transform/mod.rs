@@ -38,7 +38,7 @@ pub struct Scratch {
 
 impl Transform {
     pub fn new(table: &Table, own: &TableSettings, settings: TransformSettings<'_>) -> Result<Self> {
-        let rules = Rules { table, own };
+        let rules = Rules { table, own, polls: settings.polls };
         let key = rules.key()?;
         let rows = rows::Selection::new(rules, &key)?;
         let (shaped, columns) = columns::Projection::new(rules, &key, settings)?;
@@ -74,6 +74,7 @@ impl Transform {
 struct Rules<'a> {
     table: &'a Table,
     own: &'a TableSettings,
+    polls: bool,
 }
 
 impl Rules<'_> {
@@ -91,7 +92,8 @@ impl Rules<'_> {
     /// As `column`, for a rule that needs the column's old value.
     fn identity_column(self, rule: &str, name: &str) -> Result<usize> {
         let place = self.column(rule, name)?;
-        if self.table.columns[place].in_identity || self.only_inserts() {
+        // A polled row that leaves the `where` is deleted by the audit.
+        if self.table.columns[place].in_identity || self.polls || self.only_inserts() {
             return Ok(place);
         }
         let table = &self.table.name;

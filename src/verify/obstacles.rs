@@ -19,6 +19,10 @@ pub fn find(
         (topics.is_empty(), "it is an outbox"),
         (own.skip.iter().any(|&skipped| skipped != Operation::Truncate), "`skip` leaves out some of its changes"),
         (!own.when_changed.is_empty() || !own.when_all_changed.is_empty(), "only some of its updates are published"),
+        (
+            !has_key && own.poll.as_ref().is_some_and(|poll| !poll.timestamp.is_empty()),
+            "it has no key, so its updates are published as new rows",
+        ),
         (!has_key && own.before_image == BeforeImage::None, "it has no key, and its messages no before image"),
         (
             matches!(layout, Layout::Envelope | Layout::Row) && !is_keyed && own.before_image == BeforeImage::None,

@@ -60,6 +60,9 @@ impl Publisher<'_> {
 
     pub fn until(&self, what: &str, mut done: impl FnMut(&Saved) -> bool) -> Result<Awaited> {
         let (start, cancel) = (Instant::now(), self.cluster.cancel());
+        let Settings { reader, poll, .. } = self.settings;
+        let timeout =
+            TIMEOUT + if reader.polls() { poll.every + poll.delay.unwrap_or_default() } else { Duration::ZERO };
         let (mut moved, mut told) = ((start, None), false);
         loop {
             // Asked first, so that the last checkpoint of a publisher that has just ended is seen.
@@ -71,8 +74,8 @@ impl Publisher<'_> {
             }
             if moved.1 != Some(saved.checkpoint.rank()) {
                 moved = (Instant::now(), Some(saved.checkpoint.rank()));
-            } else if moved.0.elapsed() > TIMEOUT {
-                let still = units::time(TIMEOUT.as_secs_f64());
+            } else if moved.0.elapsed() > timeout {
+                let still = units::time(timeout.as_secs_f64());
                 return Err(Error::stop(
                     format!("waiting for the publisher {what}: its checkpoint has not moved for {still}"),
                     "`cdcPublisher status` says what holds it up",

@@ -85,7 +85,14 @@ impl Needs {
 }
 
 impl Verifier<'_> {
-    pub(super) fn repair(&mut self, needs: Needs, repairs: &BTreeMap<TableName, Repair>, ask: Ask) -> Result<()> {
+    /// Returns the tables of which some delete could not be asked for.
+    pub(super) fn repair(
+        &mut self,
+        needs: Needs,
+        repairs: &BTreeMap<TableName, Repair>,
+        ask: Ask,
+    ) -> Result<BTreeSet<TableName>> {
+        let mut undeleted = BTreeSet::new();
         let parse = |bytes: Vec<u8>| (serde_json::from_slice::<Need>(&bytes).expect("written above"), bytes.len());
         let (mut batch, mut bytes) = (Vec::<Need>::new(), 0);
         for need in needs.0.sorted()? {
@@ -97,13 +104,13 @@ impl Verifier<'_> {
                 || bytes > MOST_BYTES
                 || batch.last().is_some_and(|last| last.table != need.table)
             {
-                self.send(std::mem::take(&mut batch), ask)?;
+                undeleted.extend(self.send(std::mem::take(&mut batch), ask)?);
                 bytes = 0;
             }
             bytes += size.saturating_sub(super::json(&need.table).len());
             batch.push(need);
         }
-        self.send(batch, ask)?;
+        undeleted.extend(self.send(batch, ask)?);
         let mut has_asked = false;
         for (table, &repair) in
             repairs.iter().filter(|(_, repair)| matches!(repair, Repair::Snapshot | Repair::Replace))
@@ -111,25 +118,34 @@ impl Verifier<'_> {
             ask(TableRequest::RepairWhole { table: table.clone(), truncate: repair == Repair::Replace })?;
             has_asked = true;
         }
-        if has_asked { self.await_requests() } else { Ok(()) }
+        if has_asked { self.await_requests().map(|()| undeleted) } else { Ok(undeleted) }
     }
 
-    fn send(&mut self, batch: Vec<Need>, ask: Ask) -> Result<()> {
-        let Some(table) = batch.first().map(|need| need.table.clone()) else { return Ok(()) };
-        let Ok(mut subject) = self.subject(&table)? else { return Ok(()) };
+    /// Returns the table if some of its deletes are left out.
+    fn send(&mut self, batch: Vec<Need>, ask: Ask) -> Result<Option<TableName>> {
+        let Some(table) = batch.first().map(|need| need.table.clone()) else { return Ok(None) };
+        let Ok(mut subject) = self.subject(&table)? else { return Ok(Some(table)) };
         let rows: Vec<_> = batch.iter().filter_map(|need| need.stored.clone()).collect();
-        let extra = batch.iter().filter(|need| need.stored.is_none());
+        let (extra, wanted) = (batch.iter().filter(|need| need.stored.is_none()), batch.len() - rows.len());
         let gone: Vec<_> = extra.filter_map(|need| subject.deletable(need.published.as_bytes())).collect();
-        self.send_keys(&table, rows, &gone, ask)
+        Ok((self.send_keys(&table, rows, &gone, ask)? < wanted).then_some(table))
     }
 
-    /// Has `rows` published again, and a delete for each of `gone`, and waits for that.
-    pub(super) fn send_keys(&mut self, table: &TableName, rows: Vec<RowKey>, gone: &[RowKey], ask: Ask) -> Result<()> {
+    /// Has `rows` published again, and a delete for each of `gone`, and waits for that. Returns how many deletes
+    /// were asked for.
+    pub(super) fn send_keys(
+        &mut self,
+        table: &TableName,
+        rows: Vec<RowKey>,
+        gone: &[RowKey],
+        ask: Ask,
+    ) -> Result<usize> {
         let mut valid = Vec::new();
         for keys in gone.chunks(KEYS_A_QUERY) {
             self.keep_valid(table, keys, &mut valid)?;
         }
         let mut pending: BTreeSet<_> = rows.iter().chain(&valid).cloned().collect();
+        let deletes = valid.len();
         ask(TableRequest::Repair { table: table.clone(), rows, gone: valid })?;
         self.await_requests()?;
         let sent = self.publisher.until("to send the repairs", |saved| {
@@ -137,7 +153,7 @@ impl Verifier<'_> {
             pending.retain(|key| state.is_some_and(|state| state.reread_keys.contains(key)));
             pending.is_empty()
         })?;
-        if sent.reached { Ok(()) } else { Err(ended()) }
+        if sent.reached { Ok(deletes) } else { Err(ended()) }
     }
 
     /// Leaves out the keys that the database refuses as values of their types.

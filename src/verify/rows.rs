@@ -90,6 +90,9 @@ impl<'a> Source<'a> {
     }
 
     pub fn visit_chunks(&mut self, name: &TableName, visit: Visit<'_>) -> Result<Scanned> {
+        if !self.ask(|tables| tables.has_key_order(name))? {
+            return self.visit_whole(name, visit);
+        }
         let cancel = self.cancel;
         let burst = if let Purpose::Audit { rate } = self.purpose { rate.burst() } else { usize::MAX };
         let most = self.settings.snapshot.chunk_rows.min(burst);

@@ -2,6 +2,7 @@
 
 use super::address::{Address, SessionAttrs};
 use super::connection::{Connection, Purpose, SyncStandby};
+use super::sql::list;
 use super::transcoder::Transcoder;
 use crate::cancel::Cancel;
 use crate::config::{Charset, ConnectionSettings};
@@ -61,6 +62,15 @@ impl Server {
     /// A session that finds triggers' tables and operators as the application's do, and whose commits are as durable.
     pub fn connect_as_application(&self, cancel: &Cancel) -> Result<Connection> {
         Connection::open_as_application(&self.address, &self.host, &self.application, cancel)
+    }
+
+    /// The values that the role's sessions get, for settings that ours override.
+    pub fn defaults<const N: usize>(&self, names: [&str; N], cancel: &Cancel) -> Result<[String; N]> {
+        let mut connection =
+            Connection::open_with(&self.address, &self.host, &self.application, (Purpose::Sql, &names), cancel)?;
+        let row = connection
+            .row(&format!("SELECT {}", list(names.map(|it| format!("pg_catalog.current_setting('{it}')")))))?;
+        Ok(std::array::from_fn(|column| row.get(column).unwrap_or_default()))
     }
 
     pub fn connect(&self, purpose: Purpose, cancel: &Cancel) -> Result<Connection> {

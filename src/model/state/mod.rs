@@ -3,6 +3,7 @@
 //! These types are a stored format: a field may be added with a default, but never renamed or given a new meaning.
 
 mod audit;
+mod poll;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,6 +11,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use self::audit::{Audit, AuditResult};
+pub use self::poll::{Place, PollCopy, PollState, Tie};
 use super::{KnownColumns, Lineage, RowKey, Storage, TableName};
 
 /// The sets of keys to read again are stored whole at each change, and must fit into one Kafka record.
@@ -31,6 +33,8 @@ pub struct TableState {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[serde(rename = "outbox_copy")]
     pub outbox_snapshot: Option<OutboxSnapshot>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub poll: Option<PollState>,
     /// The placement may change, because a whole snapshot is on its way to mend the topic.
     pub may_move: bool,
     /// The snapshot that is due or under way.
@@ -236,6 +240,7 @@ impl TableState {
     /// After a reset the database and the Kafka cluster may be others, with other ids for the same tables and topics.
     pub fn start_over(&mut self, gap: bool, same_source: bool) {
         self.gap |= gap;
+        self.poll.take_if(|_| gap);
         self.storage = self.storage.take().and_then(Storage::without_ids);
         if gap && self.followed {
             self.mark_suspect("`checkpoint reset` may have passed over changes", true);

@@ -17,7 +17,7 @@ use super::column_guard::ColumnGuard;
 use super::drain::DrainTarget;
 use super::plans::{Bound, Plans};
 use super::report::report;
-use super::{Handle, outbox_snapshot, placement};
+use super::{Handle, TableRequest, outbox_snapshot, placement};
 use crate::checkpoint::Checkpoint;
 use crate::config::{OnTableError, Settings};
 use crate::connector::End;
@@ -45,6 +45,7 @@ pub struct Publishing<'a> {
     skip: BTreeSet<Position>,
     next_heartbeat: Option<Instant>,
     drain: DrainTarget,
+    is_flushed: bool,
 }
 
 /// The lengths of the batch's lists before a change was written.
@@ -85,6 +86,7 @@ impl<'a> Publishing<'a> {
             skip: checkpoint.skip.clone(),
             next_heartbeat: settings.debezium.heartbeat_topic.as_ref().map(|_| Instant::now()),
             drain: DrainTarget::new(handle),
+            is_flushed: false,
         }
     }
 
@@ -358,12 +360,17 @@ impl Control for Publishing<'_> {
 
     fn poll_requests(&mut self) -> Result<RunRequest> {
         while let Some(pending) = self.handle.next_request() {
+            self.is_flushed |= matches!(pending.request, TableRequest::Flush);
             let verdict = pending.request.apply(&mut self.states, self.settings);
             self.batcher.batch.waiters.extend(verdict.is_ok().then_some(pending.saved));
             // The asker may have gone.
             let _ = pending.verdict.send(verdict);
         }
         Ok(self.handle.order())
+    }
+
+    fn take_flush(&mut self) -> bool {
+        std::mem::take(&mut self.is_flushed)
     }
 
     fn is_drained(&mut self) -> bool {

@@ -229,6 +229,7 @@ pub fn inventory(settings: &Settings) -> Result<Inventory> {
         name,
         has_key: !described.order.is_empty(),
         hindrance: described.obstacle.map(|_| "system-versioned, or has a type that the binlog does not describe"),
+        poll: None,
     });
     let (database, has_password) =
         (server.address.database.clone().unwrap_or("mysql".into()), server.address.password.is_some());

@@ -110,7 +110,7 @@ pub fn number(key: &Field) -> Option<String> {
 }
 
 /// The key's index, if it is a tree of whole columns in one direction, and orders them as `>` does.
-fn agreeing_index(described: &TableDescription, connection: &mut Connection) -> Result<Option<String>> {
+pub fn agreeing_index(described: &TableDescription, connection: &mut Connection) -> Result<Option<String>> {
     const NON_UNIQUE: usize = 1;
     const NAME: usize = 2;
     const COLUMN: usize = 4;

@@ -26,6 +26,7 @@ mod gtid;
 mod key_order;
 mod low_watermark;
 mod names;
+mod polled;
 mod replication;
 mod replication_monitor;
 mod rows;
@@ -48,4 +49,5 @@ mod value;
 mod watch;
 mod words;
 
+pub use polled::PolledMysql;
 pub use source::Mysql;

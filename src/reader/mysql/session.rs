@@ -37,20 +37,32 @@ impl LeaderLock {
         busy: impl FnMut(Duration) -> Result<()>,
     ) -> Result<Self> {
         let (server, mut connection) = Server::choose(settings, cancel)?;
-        connection.query(&format!("SET wait_timeout = {}", LEASE.as_secs()))?;
-        connection.timeout = LEASE;
-        let statement = format!("SELECT GET_LOCK({}, 0)", literal(&server.application));
-        await_lock(cancel, busy, || Ok(connection.row(&statement)?.flag(0)))?;
-        let (stats, has_choice) = (stats.clone(), server.address.hosts.len() > 1);
-        let lease = Lease::keep(connection, cancel, move |connection| {
-            // After a switchover the old primary may stay up, and have nothing more to send.
-            if connection.row("SELECT @@read_only")?.flag(0) && has_choice {
-                return Err(Error::retry(format!("the database at {} has become read-only", connection.host)));
-            }
-            stats.source_answered();
-            Ok(())
-        });
+        acquire(&server, &mut connection, cancel, busy)?;
+        let (stats, ping) = (stats.clone(), require_writable(&server));
+        let lease = Lease::keep(connection, cancel, move |it| ping(it).map(|()| stats.source_answered()));
         Ok(Self { server, lease })
+    }
+}
+
+/// Has the session take the lock, which it loses when it is silent for a lease.
+pub fn acquire(
+    server: &Server,
+    connection: &mut Connection,
+    cancel: &Cancel,
+    busy: impl FnMut(Duration) -> Result<()>,
+) -> Result<()> {
+    connection.query(&format!("SET wait_timeout = {}", LEASE.as_secs()))?;
+    connection.timeout = LEASE;
+    let statement = format!("SELECT GET_LOCK({}, 0)", literal(&server.application));
+    await_lock(cancel, busy, || Ok(connection.row(&statement)?.flag(0)))
+}
+
+/// The ping of the lock's session. After a switchover the old primary may stay up, and have nothing more to send.
+pub fn require_writable(server: &Server) -> impl Fn(&mut Connection) -> Result<()> + use<> {
+    let has_choice = server.address.hosts.len() > 1;
+    move |connection| match connection.row("SELECT @@read_only")?.flag(0) && has_choice {
+        true => Err(Error::retry(format!("the database at {} has become read-only", connection.host))),
+        false => Ok(()),
     }
 }
 

@@ -175,8 +175,9 @@ pub struct Select {
 #[derive(Clone, Copy, Debug)]
 pub struct Clock {
     pub now: Timestamp,
-    /// That of the time zone which applications' sessions get, now and in an hour. `poll.time_zone` wins over them.
+    /// That of the time zone which applications' sessions get, now and an hour off. `poll.time_zone` wins over them.
     pub offset: Offset,
+    pub offset_an_hour_ago: Offset,
     pub offset_in_an_hour: Offset,
 }
 

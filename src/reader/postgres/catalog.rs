@@ -122,6 +122,17 @@ impl Catalog {
         self.assemble(relation, &identity)
     }
 
+    /// A table, a view or a query with these columns. A query's `id` is zero.
+    pub fn assemble_polled(
+        &mut self,
+        (id, name): (u32, &TableName),
+        columns: Vec<RelationColumn>,
+        key: &[KeyColumn],
+    ) -> Result<Table> {
+        let identity = Identity { key: key.iter().map(|key| key.name.clone()).collect(), partial: false };
+        self.assemble(&Relation { id, name: name.clone(), full_identity: false, columns }, &identity)
+    }
+
     fn assemble(&mut self, relation: &Relation, identity: &Identity) -> Result<Table> {
         let places = |wanted: &dyn Fn(&RelationColumn) -> bool| -> Vec<usize> {
             (0..).zip(&relation.columns).filter(|(_, column)| wanted(column)).map(|(place, _)| place).collect()

@@ -237,6 +237,7 @@ pub fn inventory(settings: &Settings) -> Result<Inventory> {
         name: table.name.clone(),
         has_key: !table.key.is_empty(),
         hindrance: hindrance(table),
+        poll: None,
     });
     Ok(Inventory {
         database: server.address.database.clone(),

@@ -9,6 +9,7 @@ use crate::cancel::Cancel;
 use crate::config::Settings;
 use crate::database::lease::{LEASE, Lease, await_lock};
 use crate::database::postgres::connection::{Connection, Purpose};
+use crate::database::postgres::server;
 use crate::error::Result;
 use crate::stats::Stats;
 
@@ -26,10 +27,7 @@ impl Lock {
         busy: impl FnMut(Duration) -> Result<()>,
     ) -> Result<Self> {
         let (server, mut connection) = Server::choose(settings, cancel)?;
-        connection.query(&format!("SET idle_session_timeout = {}", LEASE.as_millis()))?;
-        connection.timeout = LEASE;
-        let key = key(&server);
-        await_lock(cancel, busy, || Ok(connection.row(&format!("SELECT pg_try_advisory_lock({key})"))?.flag(0)))?;
+        acquire(&server, &mut connection, cancel, busy)?;
         // The ping also reads the slot's figures, and the setting that could make us a synchronous standby.
         // A server that shuts down ends this session before it waits for its
         // replication clients, so losing it is what makes the stream let go in time.
@@ -45,17 +43,34 @@ impl Lock {
     }
 }
 
-fn key(server: &Server) -> u64 {
+/// Has the session take the lock, which it loses when it is silent for a lease.
+pub fn acquire(
+    server: &server::Server,
+    connection: &mut Connection,
+    cancel: &Cancel,
+    busy: impl FnMut(Duration) -> Result<()>,
+) -> Result<()> {
+    connection.query(&format!("SET idle_session_timeout = {}", LEASE.as_millis()))?;
+    connection.timeout = LEASE;
+    let key = key(server);
+    await_lock(cancel, busy, || Ok(connection.row(&format!("SELECT pg_try_advisory_lock({key})"))?.flag(0)))
+}
+
+fn key(server: &server::Server) -> u64 {
     let digest = openssl::sha::sha256(server.application.as_bytes());
     digest.iter().take(7).fold(0, |key, &byte| key << 8 | u64::from(byte))
 }
 
 /// Whether an instance has the lock, on whichever machine.
 pub fn is_held(server: &Server, cancel: &Cancel) -> Result<bool> {
+    is_held_at(server, &mut server.connect(Purpose::Sql, cancel)?)
+}
+
+pub fn is_held_at(server: &server::Server, connection: &mut Connection) -> Result<bool> {
     let held = format!(
         "SELECT FROM pg_locks l JOIN pg_database d ON d.oid = l.database AND d.datname = current_database()
          WHERE locktype = 'advisory' AND granted AND objsubid = 1 AND (classid::int8 << 32 | objid::int8) = {}",
         key(server)
     );
-    Ok(!server.connect(Purpose::Sql, cancel)?.query(&held)?.is_empty())
+    Ok(!connection.query(&held)?.is_empty())
 }

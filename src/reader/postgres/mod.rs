@@ -22,6 +22,7 @@ mod numbering;
 mod overlap;
 mod partitions;
 pub mod pgoutput;
+mod polled;
 mod publication;
 mod renames;
 mod schema_drift;
@@ -41,4 +42,5 @@ mod types;
 mod user_types;
 mod watcher;
 
+pub use polled::PolledPostgres;
 pub use source::Postgres;

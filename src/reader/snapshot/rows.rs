@@ -39,6 +39,12 @@ impl Rows {
         Ok(())
     }
 
+    pub fn append(&mut self, later: Self) {
+        self.last = if later.count > 0 { self.bytes.len() + later.last } else { self.last };
+        self.bytes.extend(later.bytes);
+        self.count += later.count;
+    }
+
     pub fn count(&self) -> usize {
         self.count
     }

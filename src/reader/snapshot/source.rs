@@ -29,6 +29,11 @@ pub trait Tables: Send {
     /// Returns once later chunks will see every change of the table that a stream can have carried before this call.
     fn await_writers(&mut self, table: &TableName, cancel: &Cancel) -> Result<()>;
 
+    /// False for a table with a key that cannot be read in that key's order, as a view cannot.
+    fn has_key_order(&mut self, _: &TableName) -> Result<bool> {
+        Ok(true)
+    }
+
     /// Reads at least one row if there is any, and stops reading at `most_bytes`.
     fn read_chunk(&mut self, table: &TableName, query: &ChunkQuery<'_>, most_bytes: usize) -> Result<Read>;
 

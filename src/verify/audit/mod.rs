@@ -4,6 +4,7 @@
 //! next start. An audit changes a topic only through requests to the pipeline, which reads each row itself.
 
 mod counters;
+mod polled;
 mod schedule;
 
 use std::collections::BTreeMap;
@@ -123,6 +124,9 @@ impl Auditor<'_> {
 impl Verifier<'_> {
     /// Checks the tables, stores the results, and mends what the settings allow. Returns each table's last report.
     fn audit(mut self, tables: &[TableName], ask: Ask) -> Result<Reports> {
+        if self.settings.reader.polls() {
+            return self.audit_polled(tables, ask);
+        }
         let mut needs = self.needs();
         let mut reports = self.check(tables, Some(&mut needs))?;
         record(&reports, |_| false, ask)?;

@@ -184,7 +184,8 @@ impl Connection {
         self.answer_to(statement, |_| Ok(()), visit)
     }
 
-    fn answer_to(
+    /// As `scan`, and first hands over the definition of each column.
+    pub fn answer_to(
         &mut self,
         statement: &str,
         mut column: impl FnMut(Fields<'_>) -> Result<()>,

@@ -66,7 +66,7 @@ impl Connection {
     }
 
     /// The settings `left` keep the values that the database and the role give them.
-    fn open_with(
+    pub(super) fn open_with(
         address: &Address,
         host: &Host,
         name: &str,

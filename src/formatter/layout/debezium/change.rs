@@ -50,7 +50,7 @@ impl Writer<'_> {
         let can_say_unsent = change.after.is_none_or(|row| columns.unsent(row).all(|has_placeholder| has_placeholder));
         let can_wait = !can_say_unsent && !plan.table.key.is_empty();
         let variant = Variant {
-            snapshot_topic: change.transaction.is_none() && self.settings.connector.snapshot_topic.is_some(),
+            snapshot_topic: self.settings.is_copied(change) && self.settings.connector.snapshot_topic.is_some(),
             lenient: !old.iter().chain(new.iter().filter(|_| !can_wait)).all(|row| columns.admit(row)),
             routed,
         };

@@ -4,7 +4,7 @@
 //! end after that. Row events hold whole rows, so applying all changes between the two gives the right rows, whichever
 //! of them the chunk had seen.
 
-mod full_scan;
+pub(super) mod full_scan;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -1,0 +1,99 @@
+"""Polling loses and repeats no row: not one that commits late, not among equal times, and not when the clocks change."""
+
+import datetime
+from collections import Counter
+
+from faults.kinds import crash_at
+from polled import NOW, is_mysql, moment, news, poller
+from replaying import wait_for_problem
+from sources import BOTH
+
+
+def test_postgres_waits_for_open_and_prepared_transactions(private_postgres, make_publisher):
+    db = private_postgres({"max_prepared_transactions": 2, "wal_level": "replica"}).create_database()
+    for table in ("ids", "times", "calm"):
+        db.sql(f"create table {table} (id serial primary key, at {moment(db)})")
+    polls = {"ids": {"incrementing": "id"}, "times": {"timestamp": "at"}, "calm": {"only_changes": True}}
+    publisher = poller(make_publisher, db, {"status.warn_lag": "1s"}, **polls).start()
+    with db.connect() as writer, db.connect() as reader:
+        # Neither has a transaction id yet.
+        writer.execute("begin; select nextval('ids_id_seq')")
+        reader.execute("begin; select 1")
+        db.sql("insert into ids default values; insert into times values (2); insert into calm values (1)")
+        wait_for_problem(publisher, "have waited", "for the transaction of process")
+        assert list(news(publisher)) == ["calm"]
+        writer.execute("insert into ids values (1); prepare transaction 'late'")
+        reader.execute("insert into times values (1); commit")
+    wait_for_problem(publisher, "have waited", "the prepared 'late'")
+    publisher.kill()
+    publisher.start()
+    wait_for_problem(publisher, "have waited", "the prepared 'late'")
+    db.sql("commit prepared 'late'")
+    publisher.run("stop", "--drain")
+    assert news(publisher, "id") == {"ids": ["insert 1", "insert 2"], "times": ["insert 1", "insert 2"]}
+
+
+def test_mysql_waits_for_the_delay_and_the_audit_publishes_what_is_later(mysql_db, make_publisher):
+    mysql_db.sql("create table t (id int primary key auto_increment); create table calm (id int primary key)")
+    polls = {"t": {"incrementing": "id"}, "calm": {"only_changes": True}}
+    publisher = poller(make_publisher, mysql_db, {"poll.delay": "1h"}, **polls).start()
+    with mysql_db.connect() as late:
+        late.cursor().execute("begin")
+        late.cursor().execute("insert into t values ()")
+        mysql_db.sql("insert into t values (); insert into calm values (1)")
+        publisher.wait_until(lambda: publisher.messages(settle=False), "a poll")
+        publisher.stop()
+        assert list(news(publisher)) == ["calm"]
+        publisher.configure({"poll.delay": "100ms"}).catch_up()
+        late.commit()
+    publisher.catch_up("--set", "audit.every=1s")
+    assert news(publisher, "id") == {"t": ["insert 2", "snapshot 1"]}
+
+
+@BOTH
+def test_crashes_among_rows_of_one_timestamp(request, source, make_publisher):
+    db, rows = request.getfixturevalue(source), 600
+    db.sql(f"""
+        create table keyed (id int primary key, at {moment(db)});
+        create table named (id varchar(9) primary key, at {moment(db)});
+        create table twins (id int, at {moment(db)});
+        create view viewed as select * from keyed
+    """)
+    tables = ["keyed", "named", "twins", "viewed"]
+    settings = {"snapshot.chunk_rows": 50, "connector.partitions": 2}
+    publisher = poller(make_publisher, db, settings, **{table: {"timestamp": "at"} for table in tables})
+
+    def fill(numbers, at):
+        for table, key in [("keyed", str), ("named", str), ("twins", lambda number: number // 3)]:
+            db.sql(f"insert into {table} values {', '.join(f'({key(number)}, {at})' for number in numbers)}")
+
+    fill(range(rows), "'2020-01-01 00:00:00.000001'")
+    for chunk in (7, 20):
+        crash_at(publisher, "chunk-published", chunk)
+    publisher.catch_up()
+    fill(range(rows, 2 * rows), "'2020-01-01 00:00:00.000002'" if is_mysql(db) else NOW)
+    for chunk in (5, 17, 17):
+        crash_at(publisher, "chunk-published", chunk)
+    publisher.catch_up()
+    for table in tables:
+        published = Counter(str(it.value["after"]["id"]) for it in publisher.messages(publisher.topic(table)))
+        assert published == Counter(str(key) for (key,) in db.sql(f"select id from {table}")), table
+
+
+def test_wall_clock_times_that_come_twice(db, make_publisher):
+    """Daylight time is three seconds here, in a zone far from UTC, and ends while rows are written."""
+    db.sql("create table t (id serial primary key, at timestamp not null default localtimestamp)")
+    end = db.value("select date_trunc('second', now() at time zone 'utc')") + datetime.timedelta(seconds=4)
+    local = end + datetime.timedelta(hours=5, seconds=3)
+    day = local.timetuple().tm_yday - 1
+    zone = f"AAA-5BBB-5:00:03,{(day - 100) % 365}/0,{day}/{local:%H:%M:%S}"
+    db.sql(f"alter database {db.name} set timezone = '{zone}'; set timezone = '{zone}'")
+    publisher = poller(make_publisher, db, {"poll.every": "100ms"}, t={"timestamp": "at", "incrementing": "id"})
+    publisher.start(wait=False)
+    while db.value("insert into t default values returning now() at time zone 'utc' < %s + interval '1s'", end):
+        db.sql("select pg_sleep(0.02)")
+    assert db.sql("select from t a, t b where a.id < b.id and a.at > b.at"), "the clock has not gone back"
+    publisher.run("stop", "--drain")
+    assert sorted(it.value["after"]["id"] for it in publisher.messages()) == [
+        n for (n,) in db.sql("select id from t order by 1")
+    ]
