@@ -184,6 +184,22 @@ def target(make_target, publisher, copy):
 
 
 @pytest.fixture
+def make_lake(request, publisher, cleanup, tmp_path):
+    """Makes a target of `publisher` in a lake, by default in a folder. `publisher` is set up as for `target`."""
+    from lakes import Lake  # Its readers take a second to import.
+
+    publisher.configure({"reader.mode": "full", "connector.partitions": 3})
+
+    def make(settings=None, *, source=publisher, **servers):
+        own = {"target.url": f"file://{tmp_path}/lake", "target.commit_every": "100ms"}
+        lake = cleanup.enter_context(Lake(source, {**own, **(settings or {})}, **servers))
+        request.node.stash.setdefault(PUBLISHERS, []).append(lake)
+        return lake
+
+    return make
+
+
+@pytest.fixture
 def private_mysql(cleanup):
     """Starts a MariaDB or MySQL server for this test alone. Takes the arguments of `MysqlServer`."""
     return lambda *settings, **options: cleanup.enter_context(closing(MysqlServer(*settings, **options))).start()

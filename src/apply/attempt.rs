@@ -1,4 +1,4 @@
-//! One run of a target from its stored offsets: the start-up order, and the threads.
+//! One run of a target from its stored offsets: the threads, and the loop that hands the changes to a writer.
 
 use std::thread;
 use std::time::{Duration, Instant};
@@ -6,13 +6,10 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, Sender};
 use jiff::Timestamp;
 
-use super::tables::Tables;
-use super::transaction::Transaction;
-use super::writer::{Waiting, Writer};
-use super::{group, notices};
+use super::group;
 use crate::budget::{Budget, Share};
 use crate::cancel::{Cancel, TICK};
-use crate::config::{OnError, Place, Settings};
+use crate::config::{Place, Settings};
 use crate::consumer::{ChangeDecoder, Feed, topics};
 use crate::error::{Error, Result};
 use crate::kafka::Cluster;
@@ -20,8 +17,7 @@ use crate::model::{Consumed, Delivery, Offsets};
 use crate::registry::Registry;
 use crate::service::Shutdown;
 use crate::stats::{Level, State, Stats};
-use crate::target::state::{OFFSETS, Store, TargetState};
-use crate::target::{Database, LeaderLock, Session};
+use crate::target::state::{TableRecord, TargetState};
 
 const REPORT_EVERY: Duration = Duration::from_secs(1);
 const READ_NOTICES_EVERY: Duration = Duration::from_secs(3);
@@ -35,48 +31,77 @@ pub struct Attempt<'a> {
     pub cancel: &'a Cancel,
 }
 
+/// Writes the changes into a database or a lake.
+pub trait Apply {
+    fn take(&mut self, delivery: Delivery) -> Result<()>;
+
+    /// Whether it must `advance` before it takes more.
+    fn is_full(&self) -> bool;
+
+    /// After each batch of deliveries. `has_more` says that further ones are waiting.
+    fn advance(&mut self, has_more: bool) -> Result<()>;
+
+    /// Whether it has taken all that the topics held at this moment, but for a transaction that they hold only in part.
+    fn has_caught_up(&self, moment: Instant) -> Result<bool>;
+
+    /// Stores what is left before an exit. False if it has to take more first.
+    fn finish(&mut self, is_drained: bool) -> Result<bool>;
+
+    /// As committed.
+    fn offsets(&self) -> &Offsets;
+
+    /// Has `status` tell of the stored warnings.
+    fn refresh_notices(&mut self) -> Result<()>;
+}
+
+/// What the stored state says of where and how to read.
+pub struct Resume<'a> {
+    pub state: TargetState,
+    pub records: Vec<TableRecord>,
+    /// For a message that names no table.
+    pub default_schema: &'a str,
+}
+
 impl Attempt<'_> {
-    pub fn run(&self, database: &dyn Database, lock: &dyn LeaderLock, started: &dyn Fn()) -> Result<()> {
+    /// The state to store at the start, and for a first start the offsets of `consumer.from`.
+    pub fn begin(&self, stored: Option<TargetState>, cluster: &Cluster) -> Result<(TargetState, Offsets)> {
+        let consumer = &self.settings.consumer;
+        let is_placed = stored.is_some() || consumer.from == Place::Earliest;
+        let offsets = if is_placed { Offsets::new() } else { topics::offsets_at(cluster, consumer, consumer.from)? };
+        let topics = consumer.topics.iter().map(|pattern| pattern.text().into()).collect();
+        let first = TargetState { caught_up_at: Some(Timestamp::now()), ..TargetState::default() };
+        Ok((TargetState { topics, ..stored.unwrap_or(first) }, offsets))
+    }
+
+    /// `forget` says how to remove a topic's offsets.
+    pub fn note_deleted_topics(
+        &self,
+        offsets: &Offsets,
+        cluster: &Cluster,
+        forget: impl Fn(&str) -> String,
+    ) -> Result<()> {
+        let listed = cluster.list()?;
+        let mut topics = offsets.keys().map(|(topic, _)| topic);
+        match topics.find(|topic| self.settings.consumer.has_topic(topic) && !listed.contains_key(*topic)) {
+            Some(topic) => {
+                let cause = format!("topic {topic} has been deleted, or this user may no longer see it");
+                let fix = format!("if it is gone for good: {}; and restart", forget(topic));
+                self.stats.notice("deleted topic", Level::Warning, cause, fix);
+            }
+            None => self.stats.clear_notice("deleted topic"),
+        }
+        Ok(())
+    }
+
+    pub fn run(&self, writer: &mut dyn Apply, cluster: &Cluster, resume: Resume<'_>, started: &dyn Fn()) -> Result<()> {
         let Self { settings, stats, cancel, shutdown } = *self;
         let (target, draining_since) = (super::section(settings)?, shutdown.is_draining().then(Instant::now));
-        let mut session = database.connect(cancel)?;
-        session.become_writer()?;
-        // An instance that was frozen until now must not go on as the writer.
-        lock.guard(cancel)?;
-        let store = &Store::open_or_create(&mut *session, &settings.name)?;
-        let cluster = &Cluster::new(settings.for_kafka(), cancel.clone())?;
-        let state = self.begin(store, &mut *session, cluster)?;
-        let (offsets, tables) = (store.offsets(&mut *session)?, Tables::load(settings, store, stats, &mut *session)?);
-        self.note_deleted_topics(&offsets, store, &*session, cluster)?;
-        notices::refresh(store, &mut *session, stats)?;
-
+        let Resume { state, records, default_schema } = resume;
+        writer.refresh_notices()?;
         let away =
             state.caught_up_at.and_then(|at| Timestamp::now().duration_since(at).try_into().ok()).unwrap_or_default();
-        let feed = Feed {
-            cluster,
-            consumer: &settings.consumer,
-            stats,
-            stored: offsets.clone(),
-            away,
-            memory: settings.memory_limit / 4,
-        };
-        let known: Vec<_> =
-            tables.records.values().map(|record| (record.source.clone(), record.topics.clone())).collect();
-        let (schema, has_skips) = (session.traits().default_schema.clone(), !state.skip.is_empty());
-        let keeps_dead_letters = target.on_error == OnError::DeadLetter;
-        let transaction =
-            Transaction::new(session, (tables, offsets), (store, stats), keeps_dead_letters, settings.memory_limit / 8);
-        let mut writer = Writer {
-            settings,
-            target,
-            stats,
-            store,
-            database,
-            cancel,
-            transaction,
-            state,
-            waiting: Waiting::default(),
-        };
+        let (stored, memory) = (writer.offsets().clone(), settings.memory_limit / 4);
+        let feed = Feed { cluster, consumer: &settings.consumer, stats, stored, away, memory };
 
         let budget = Budget::new(settings.memory_limit / 8);
         let (deliver, deliveries) = crossbeam_channel::unbounded();
@@ -92,18 +117,18 @@ impl Attempt<'_> {
                     deliver.send((delivery, share)).map_err(|_| Error::cancelled())
                 };
                 let outcome = Registry::open(&settings.registry, &settings.retry, cluster).and_then(|registry| {
-                    let mut decoder = ChangeDecoder::new(settings, target, registry, &schema);
-                    known.iter().for_each(|(shape, topics)| decoder.remember(shape, topics.iter()));
-                    if has_skips {
+                    let mut decoder = ChangeDecoder::new(settings, target, registry, default_schema);
+                    records.into_iter().for_each(|record| decoder.remember(&record.source, record.topics.iter()));
+                    if !state.skip.is_empty() {
                         decoder.keep_messages();
                     }
                     feed.run(decoder, send)
                 });
                 cancel.fail(outcome.err().unwrap_or_else(Error::cancelled));
             });
-            let outcome = self.write(&mut writer, (&deliveries, budget), &report, draining_since, started);
+            let outcome = self.write(writer, (&deliveries, budget), &report, draining_since, started);
             let deadline = Instant::now() + if outcome.is_ok() { LAST_MIRROR } else { Duration::ZERO };
-            let _ = report.send_deadline(writer.transaction.offsets.clone(), deadline);
+            let _ = report.send_deadline(writer.offsets().clone(), deadline);
             drop(report);
             while !mirror.is_finished() && Instant::now() < deadline && cancel.sleep(TICK / 10).is_ok() {}
             cancel.cancel();
@@ -111,51 +136,9 @@ impl Attempt<'_> {
         })
     }
 
-    /// A first start stores the offsets of `consumer.from`.
-    fn begin(&self, store: &Store, session: &mut dyn Session, cluster: &Cluster) -> Result<TargetState> {
-        let (consumer, stored) = (&self.settings.consumer, store.state(session)?);
-        let is_placed = stored.is_some() || consumer.from == Place::Earliest;
-        let offsets = if is_placed { Offsets::new() } else { topics::offsets_at(cluster, consumer, consumer.from)? };
-        let topics = consumer.topics.iter().map(|pattern| pattern.text().into()).collect();
-        let state = TargetState {
-            topics,
-            ..stored.unwrap_or(TargetState { caught_up_at: Some(Timestamp::now()), ..TargetState::default() })
-        };
-        let entries =
-            offsets.iter().map(|((topic, number), (progress, id))| store.offset_entry((topic, *number), *progress, id));
-        session.begin()?;
-        store.save(session, &entries.chain([store.state_entry(&state)]).collect::<Vec<_>>())?;
-        session.execute("COMMIT").map(|()| state)
-    }
-
-    fn note_deleted_topics(
-        &self,
-        offsets: &Offsets,
-        store: &Store,
-        session: &dyn Session,
-        cluster: &Cluster,
-    ) -> Result<()> {
-        let listed = cluster.list()?;
-        let mut topics = offsets.keys().map(|(topic, _)| topic);
-        match topics.find(|topic| self.settings.consumer.has_topic(topic) && !listed.contains_key(*topic)) {
-            Some(topic) => {
-                let cause = format!("topic {topic} has been deleted, or this user may no longer see it");
-                let forget = store.delete_sql(session, OFFSETS, &format!("topic = {}", session.literal(topic)));
-                self.stats.notice(
-                    "deleted topic",
-                    Level::Warning,
-                    cause,
-                    format!("if it is gone for good: {forget}; and restart"),
-                );
-            }
-            None => self.stats.clear_notice("deleted topic"),
-        }
-        Ok(())
-    }
-
     fn write(
         &self,
-        writer: &mut Writer<'_>,
+        writer: &mut dyn Apply,
         (deliveries, budget): (&Receiver<(Delivery, Share)>, &Budget),
         report: &Sender<Offsets>,
         mut draining_since: Option<Instant>,
@@ -177,16 +160,15 @@ impl Attempt<'_> {
             self.stats.queue(budget.used(), self.settings.memory_limit / 8);
             draining_since = draining_since.or_else(|| self.shutdown.is_draining().then(Instant::now));
             let is_drained = draining_since.map(|since| writer.has_caught_up(since)).transpose()? == Some(true);
-            if is_drained || self.shutdown.is_stopping() {
-                writer.keep_books(is_drained)?;
-                return notices::refresh(writer.store, &mut *writer.transaction.session, self.stats);
+            if (is_drained || self.shutdown.is_stopping()) && writer.finish(is_drained)? {
+                return writer.refresh_notices();
             }
             if reported_at.elapsed() > REPORT_EVERY {
-                let _ = report.try_send(writer.transaction.offsets.clone());
+                let _ = report.try_send(writer.offsets().clone());
                 reported_at = Instant::now();
             }
             if noticed_at.elapsed() > READ_NOTICES_EVERY {
-                notices::refresh(writer.store, &mut *writer.transaction.session, self.stats)?;
+                writer.refresh_notices()?;
                 noticed_at = Instant::now();
             }
         }

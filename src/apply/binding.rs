@@ -40,7 +40,7 @@ impl Binding {
         width: usize,
         traits: &Traits,
     ) -> Self {
-        let Mapping { mode, shape, sources, has_other_key } = mapping;
+        let Mapping { mode, shape, sources, has_other_key, .. } = mapping;
         let mut columns = vec![None; to.table.columns.len()];
         for (number, place) in places.iter().enumerate().filter_map(|(number, place)| Some((number, (*place)?))) {
             let converter = Converter::new(shape, &shape.columns[number], &to.table.columns[place], traits);

@@ -9,8 +9,8 @@ use crate::config::{Target, TargetMode};
 use crate::error::{Error, Result};
 use crate::model::{ColumnShape, Dialect, Origin, Position, TableShape};
 use crate::target::evolve::{Evolution, after_renames, spare_name, with_later_names};
-use crate::target::state::{Intent, Store, TableRecord};
-use crate::target::{Alteration, Destination, Refusal, Session, TargetTable, Traits};
+use crate::target::state::{Intent, TableRecord};
+use crate::target::{Alteration, Catalog, Destination, Refusal, TargetTable, Traits};
 
 pub struct Fitting<'a> {
     pub target: &'a Target,
@@ -92,22 +92,21 @@ impl<'a> Fitting<'a> {
         table.map(|table| self.evolution(table, traits).renames()).unwrap_or_default()
     }
 
-    fn alterations(&self, session: &mut dyn Session, creates_types: bool) -> Result<Vec<Alteration>> {
+    fn alterations(&self, catalog: &mut dyn Catalog, creates_types: bool) -> Result<Vec<Alteration>> {
         let Some(table) = self.table.as_ref().filter(|_| !self.is_partial) else { return Ok(Vec::new()) };
         let mut with_text = self.mapping.shape.clone();
         with_text
             .columns
             .push(ColumnShape::new("", if self.source.dialect == Dialect::Mysql { "longtext" } else { "text" }));
-        let types = session.column_types(&with_text, creates_types && self.target.create)?;
-        let mut alterations = self.evolution(table, session.traits()).alterations(&types);
+        let types = catalog.column_types(&with_text, creates_types && self.target.create)?;
+        let mut alterations = self.evolution(table, catalog.traits()).alterations(&types);
         alterations.retain(|it| matches!(it, Alteration::Add { .. }) || (self.target.evolve && !self.is_older));
         match alterations.first() {
             Some(Alteration::Add { column, sql_type }) if !self.target.evolve => Err(Error::stop(
                 format!("table {} has no column {column:?}, and target.evolve is off", table.name),
                 format!(
-                    "ALTER TABLE {} ADD {} {sql_type};   or leave it out with `exclude_columns` in a [[table]] block",
-                    session.table_sql(&table.name),
-                    session.identifier(column)
+                    "{}   or leave it out with `exclude_columns` in a [[table]] block",
+                    catalog.how_to_add(&table.name, column, sql_type)
                 ),
             )),
             _ => Ok(alterations),
@@ -115,7 +114,7 @@ impl<'a> Fitting<'a> {
     }
 
     /// It changes nothing.
-    pub fn need(&self, session: &mut dyn Session) -> Result<Need> {
+    pub fn need(&self, catalog: &mut dyn Catalog) -> Result<Need> {
         Ok(match self.table {
             None if self.is_partial && self.mapping.mode == TargetMode::Mirror => Need::Nothing,
             None if !self.target.create => {
@@ -125,44 +124,40 @@ impl<'a> Fitting<'a> {
                 ));
             }
             None => Need::Create,
-            Some(_) if self.renames(session.traits()).is_empty() && self.alterations(session, false)?.is_empty() => {
+            Some(_) if self.renames(catalog.traits()).is_empty() && self.alterations(catalog, false)?.is_empty() => {
                 Need::Nothing
             }
             Some(_) => Need::Alter,
         })
     }
 
-    fn save(&self, session: &mut dyn Session, store: &Store) -> Result<()> {
-        store.save(session, &[store.record_entry(&self.record)])
-    }
-
-    fn describe(&mut self, session: &mut dyn Session) -> Result<TargetTable> {
+    fn describe(&mut self, catalog: &mut dyn Catalog) -> Result<TargetTable> {
         let gone = || Error::retry(format!("table {} has just been dropped", self.record.table));
-        Ok(self.table.insert(session.describe(&self.record.table)?.ok_or_else(gone)?).clone())
+        Ok(self.table.insert(catalog.describe(&self.record.table)?.ok_or_else(gone)?).clone())
     }
 
-    /// Runs the DDL, and stores the record in the same session.
-    pub fn run(&mut self, session: &mut dyn Session, store: &Store) -> Result<()> {
+    /// Runs the DDL, and stores the record with it.
+    pub fn run(&mut self, catalog: &mut dyn Catalog) -> Result<()> {
         if self.table.is_none() {
-            session.require_rights(&self.record.table, false)?;
-            let types = session.column_types(&self.mapping.shape, true)?;
+            catalog.require_rights(&self.record.table, false)?;
+            let types = catalog.column_types(&self.mapping.shape, true)?;
             (self.record.is_own, self.record.intent) = (true, Some(Intent { before: Vec::new(), columns: Vec::new() }));
-            self.save(session, store)?;
-            session.create(&self.mapping.shape, &types)?;
+            catalog.save_record(&self.record)?;
+            catalog.create(&self.mapping.shape, &types)?;
             tracing::info!("made table {} for {}", self.record.table, self.source.name);
         }
-        let (table, renames) = (self.describe(session)?, self.renames(session.traits()));
+        let (table, renames) = (self.describe(catalog)?, self.renames(catalog.traits()));
         if !renames.is_empty() {
             let later = after_renames(&self.record.columns, &renames, &self.mapping.shape);
             let columns = std::mem::replace(&mut self.record.columns, later);
             self.record.intent = Some(Intent { before: table.names(), columns });
-            self.save(session, store)?;
-            self.alter(session, &Alteration::Rename(renames))?.map_err(|refusal| self.refused(&refusal))?;
+            catalog.save_record(&self.record)?;
+            self.alter(catalog, &Alteration::Rename(renames))?.map_err(|refusal| self.refused(&refusal))?;
         }
         self.record.intent = None;
-        self.save(session, store)?;
-        for alteration in self.alterations(session, true)? {
-            let doubt = match (self.alter(session, &alteration)?, alteration) {
+        catalog.save_record(&self.record)?;
+        for alteration in self.alterations(catalog, true)? {
+            let doubt = match (self.alter(catalog, &alteration)?, alteration) {
                 (Ok(()), Alteration::Clear(column)) => {
                     format!("column {column:?} has been dropped and added again, and was emptied")
                 }
@@ -171,14 +166,14 @@ impl<'a> Fitting<'a> {
                 }
                 (Ok(()), _) => continue,
                 (Err(_), Alteration::Retype { column, sql_type }) if !self.mapping.shape.key.contains(&column) => {
-                    self.replace_column(session, column, sql_type)?
+                    self.replace_column(catalog, column, sql_type)?
                 }
                 (Err(refusal), _) => return Err(self.refused(&refusal)),
             };
-            store.save(session, &[store.warning_entry(&self.record.table.to_string(), &doubt)])?;
+            catalog.warn(&self.record.table.to_string(), &doubt)?;
         }
-        self.remember(session.traits());
-        self.save(session, store)
+        self.remember(catalog.traits());
+        catalog.save_record(&self.record)
     }
 
     /// Whether rows that had this column at the source have been written without it.
@@ -194,25 +189,25 @@ impl<'a> Fitting<'a> {
         !self.record.columns.is_empty() && source.is_some_and(was_there)
     }
 
-    fn alter(&mut self, session: &mut dyn Session, alteration: &Alteration) -> Result<Result<(), Refusal>> {
-        let table = self.table.clone().map_or_else(|| self.describe(session), Ok)?;
-        let outcome = session.alter(&table, alteration)?;
+    fn alter(&mut self, catalog: &mut dyn Catalog, alteration: &Alteration) -> Result<Result<(), Refusal>> {
+        let table = self.table.clone().map_or_else(|| self.describe(catalog), Ok)?;
+        let outcome = catalog.alter(&table, alteration)?;
         if outcome.is_ok() {
             tracing::info!("table {}: {alteration}", table.name);
         }
-        self.describe(session).map(|_| outcome)
+        self.describe(catalog).map(|_| outcome)
     }
 
     /// For values that have no cast to their column's new type. Returns what an operator must know.
-    fn replace_column(&mut self, session: &mut dyn Session, column: String, sql_type: String) -> Result<String> {
-        let spare = spare_name(&column, &self.describe(session)?);
+    fn replace_column(&mut self, catalog: &mut dyn Catalog, column: String, sql_type: String) -> Result<String> {
+        let spare = spare_name(&column, &self.describe(catalog)?);
         let doubt = format!("the values of column {column:?} do not fit its new type, and have been left in {spare:?}");
         let steps = [
             Alteration::AllowNull(column.clone()),
             Alteration::Rename(vec![(column.clone(), spare)]),
             Alteration::Add { column, sql_type },
         ];
-        steps.iter().try_for_each(|step| self.alter(session, step)?.map_err(|refusal| self.refused(&refusal)))?;
+        steps.iter().try_for_each(|step| self.alter(catalog, step)?.map_err(|refusal| self.refused(&refusal)))?;
         Ok(doubt)
     }
 

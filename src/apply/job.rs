@@ -11,7 +11,7 @@ use crate::config::{Settings, Source};
 use crate::error::{Error, Result};
 use crate::service::{Job, Shutdown};
 use crate::stats::{Stats, View};
-use crate::target::{LeaderLock, in_own_words};
+use crate::target::{self, LeaderLock, in_own_words};
 
 pub struct Applier {
     source: Source,
@@ -20,6 +20,8 @@ pub struct Applier {
     stats: Arc<Stats>,
     shutdown: Shutdown,
     announced: Once,
+    #[cfg(feature = "lake")]
+    barrier: super::lake::Barrier,
 }
 
 impl Applier {
@@ -32,6 +34,8 @@ impl Applier {
             stats: stats.clone(),
             shutdown: shutdown.clone(),
             announced: Once::new(),
+            #[cfg(feature = "lake")]
+            barrier: Default::default(),
         }
     }
 
@@ -45,11 +49,9 @@ impl Job for Applier {
     type Request = Value;
 
     fn take_lock(&self, cancel: &Cancel, busy: &mut dyn FnMut(Duration) -> Result<()>) -> Result<Self::LeaderLock> {
-        let stats = self.stats.clone();
-        let database = super::database(&self.settings(), cancel);
-        database
-            .and_then(|it| it.take_lock(cancel, busy, Box::new(move || stats.source_answered())))
-            .map_err(in_own_words)
+        let (stats, settings) = (self.stats.clone(), self.settings());
+        let answered = Box::new(move || stats.source_answered());
+        target::take_lock(&settings, super::section(&settings)?, cancel, busy, answered).map_err(in_own_words)
     }
 
     fn renew_lock(&self, lock: &mut Self::LeaderLock, cancel: &Cancel) -> Result<bool> {
@@ -68,7 +70,13 @@ impl Job for Applier {
             self.announced.call_once(|| tracing::info!("applying topics {}", topics.join(", ")));
         };
         let attempt = Attempt { settings, stats, shutdown, cancel };
-        super::database(settings, cancel).and_then(|it| attempt.run(&*it, &**lock, &on_start)).map_err(in_own_words)
+        let section = super::section(settings)?;
+        #[cfg(feature = "lake")]
+        if section.is_lake() {
+            return super::lake::run(&attempt, &**lock, &self.barrier, &on_start);
+        }
+        let database = target::open(&settings.target_connection(section), cancel);
+        database.and_then(|it| super::database::run(&attempt, &*it, &**lock, &on_start)).map_err(in_own_words)
     }
 
     fn restart_reason(&self) -> Option<&'static str> {

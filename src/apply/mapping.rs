@@ -1,9 +1,10 @@
 //! Applies the settings to a table's shape: which table of the target it goes to, and with which columns. Pure.
 
-use crate::config::{Settings, TargetMode};
+use crate::config::{PartitionRule, Settings, TargetMode};
 use crate::error::{Error, Result};
 use crate::model::{ColumnShape, Dialect, Origin, TableName, TableShape, is_same_column, table_for_topic};
-use crate::target::{Traits, state};
+use crate::target::Traits;
+use crate::target::state::{self, TableRecord};
 
 /// What `history` adds to each row, with its type in PostgreSQL and in MySQL.
 const HISTORY: [(&str, [&str; 2]); 5] = [
@@ -22,6 +23,8 @@ pub struct Mapping {
     pub sources: Vec<usize>,
     /// The key has a column that the source's key lacks, so it can change in any update.
     pub has_other_key: bool,
+    /// As the settings have it.
+    pub partition_by: Vec<PartitionRule>,
 }
 
 impl Mapping {
@@ -60,12 +63,13 @@ impl Mapping {
                 let mut names: Vec<_> = all_names().map(renamed).collect();
                 names.dedup();
                 let required = column.required && mode == TargetMode::Mirror;
-                columns.push(ColumnShape {
-                    name: names.pop().unwrap_or_default(),
-                    former_names: names,
-                    required,
-                    ..column.clone()
-                });
+                let name = names.pop().unwrap_or_default();
+                let mut mapped = ColumnShape { name, former_names: names, required, ..column.clone() };
+                if all_names().any(|name| own.text_columns.iter().any(|rule| is(rule, name))) {
+                    mapped.sql_type = if source.dialect == Dialect::Mysql { "longtext" } else { "text" }.into();
+                    (mapped.base_type, mapped.labels) = (None, Vec::new());
+                }
+                columns.push(mapped);
                 sources.push(place);
             }
         }
@@ -83,7 +87,7 @@ impl Mapping {
                 ));
             }
         }
-        if mode == TargetMode::History {
+        if mode == TargetMode::History && target.history_columns {
             let column = |(name, [postgres, mysql]): (&str, [&str; 2])| {
                 let sql_type = if source.dialect == Dialect::Mysql { mysql } else { postgres }.into();
                 ColumnShape { sql_type, ..ColumnShape::new(name, postgres) }
@@ -93,7 +97,22 @@ impl Mapping {
         let is_other = |rule: &String| !source.key.is_empty() && !source.key.iter().any(|name| is(rule, name));
         let has_other_key = own.key_columns.iter().flatten().any(is_other);
         let shape = TableShape { name, columns, key, ..source.clone() };
-        require_names(&shape, &source.name, traits).map(|()| Self { mode, shape, sources, has_other_key })
+        let partition_by = own.partition_by.unwrap_or_else(|| target.partition_by.clone());
+        require_names(&shape, &source.name, traits).map(|()| Self { mode, shape, sources, has_other_key, partition_by })
+    }
+
+    /// A rule can name a column by an earlier name, or one that the source has dropped. A partial shape may lack any.
+    pub fn require_partition_columns(&self, record: Option<&TableRecord>, is_partial: bool) -> Result<()> {
+        let kept = record.into_iter().flat_map(|record| &record.columns).map(|kept| &kept.column);
+        let all = self.shape.columns.iter().chain(kept).flat_map(|it| it.former_names.iter().chain([&it.name]));
+        let is_known = |rule: &PartitionRule| all.clone().any(|name| is_same_column(name, &rule.column, true));
+        match self.partition_by.iter().find(|rule| !is_partial && !rule.is_by_message() && !is_known(rule)) {
+            Some(rule) => Err(Error::settings(
+                format!("partition_by has {rule}, and table {} has no such column", self.shape.name),
+                "correct it, or give the table a `partition_by` of its own in a [[table]] block, which can be []",
+            )),
+            None => Ok(()),
+        }
     }
 }
 

@@ -1,32 +1,29 @@
-//! The target's job: it reads topics, and writes their changes into a database.
-//!
-//! Invariant: the offsets are committed in the same transaction as the rows, and only between the source's transactions. A crash
-//! at any point rolls both back, and the next start reads on from the offsets.
+//! The target's job: it reads topics, and writes their changes into a database or a lake.
 
 mod attempt;
 mod binding;
+mod database;
 mod fitting;
 mod group;
 mod job;
+#[cfg(feature = "lake")]
+mod lake;
 mod mapping;
 mod notices;
-mod parking;
-mod pending;
+mod refusal;
 mod stopped;
 mod tables;
-mod transaction;
-mod writer;
 
 pub use binding::Binding;
 pub use fitting::{Fitting, Need};
 pub use job::Applier;
 pub use mapping::Mapping;
-pub use stopped::{Stopped, Stored};
+pub use stopped::{Stopped, advance_sequences, require_state};
 
 use crate::cancel::Cancel;
 use crate::config::{Settings, Target};
 use crate::error::{Error, Result};
-use crate::target::{self, Database};
+use crate::target::{self, Stored};
 
 /// The `[target]` section, for a command that needs one.
 pub fn section(settings: &Settings) -> Result<&Target> {
@@ -38,6 +35,7 @@ pub fn section(settings: &Settings) -> Result<&Target> {
     })
 }
 
-pub fn database(settings: &Settings, cancel: &Cancel) -> Result<Box<dyn Database>> {
-    target::open(&settings.target_connection(section(settings)?), cancel)
+/// For reading, also while an instance runs.
+pub fn stored(settings: &Settings, cancel: &Cancel) -> Result<Box<dyn Stored>> {
+    target::stored(settings, section(settings)?, cancel, false)
 }

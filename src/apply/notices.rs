@@ -1,4 +1,4 @@
-//! Has `status` tell of what the target's own tables hold against it. A person clears that by deleting the rows.
+//! Has `status` tell of the warnings and dead letters that a target has stored. A person clears that by deleting them.
 
 use crate::error::Result;
 use crate::stats::{Level, Stats};
@@ -7,8 +7,8 @@ use crate::target::state::{REJECTED, Store, WARNINGS};
 
 const NAMED: usize = 3;
 
-pub fn refresh(store: &Store, session: &mut dyn Session, stats: &Stats) -> Result<()> {
-    let warnings = store.warnings(session)?;
+/// `clear` says how to remove them by hand.
+pub fn show_warnings(warnings: &[[String; 3]], clear: &str, stats: &Stats) {
     if warnings.is_empty() {
         stats.clear_notice(WARNINGS);
     } else {
@@ -17,11 +17,15 @@ pub fn refresh(store: &Store, session: &mut dyn Session, stats: &Stats) -> Resul
         let cause =
             format!("the copy may differ from the source ({})", named.chain(more).collect::<Vec<_>>().join("; "));
         let fix = format!(
-            "`cdcPublisher verify --source PUBLISHER.toml --repair` mends the copy and clears this; or clear it with {};",
-            store.delete_sql(session, WARNINGS, "")
+            "`cdcPublisher verify --source PUBLISHER.toml --repair` mends the copy and clears this; or {clear}"
         );
         stats.notice(WARNINGS, Level::Warning, cause, fix);
     }
+}
+
+pub fn of_database(store: &Store, session: &mut dyn Session, stats: &Stats) -> Result<()> {
+    let clear = format!("clear it with {};", store.delete_sql(session, WARNINGS, ""));
+    show_warnings(&store.warnings(session)?, &clear, stats);
     if store.has_rejected(session)? {
         let cause = format!("table {}.{REJECTED} holds messages that have not been applied", store.schema);
         let fix = format!("deal with them, and then {};", store.delete_sql(session, REJECTED, ""));

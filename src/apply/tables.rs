@@ -6,17 +6,20 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{Binding, Fitting, Mapping};
-use crate::config::{Settings, TargetMode, TopicPattern};
+use crate::config::{Settings, TargetMode};
 use crate::error::{Error, Result};
 use crate::model::{Op, Partition, Position, RowChange, Stamp, TableName, TableShape};
 use crate::stats::{CounterId, Level, Stats};
-use crate::target::state::{Store, TableRecord};
-use crate::target::{Destination, Entry, Session, Write};
+use crate::target::state::TableRecord;
+use crate::target::{Catalog, Destination, Entry, Write};
 
 /// Somebody may alter a table by hand, so that it would round what it used to take.
 const DESCRIBE_EVERY: Duration = Duration::from_secs(30);
 /// A record is stored whole at each change.
 const MOST_MISSING: usize = 2048;
+/// How long a row that an update has not found may take to follow, if no checkpoint tells of a snapshot.
+pub const MISSING_GRACE: Duration = Duration::from_secs(10);
+pub const MISSING: &str = "updates or deletes have not found their rows";
 
 pub struct Bound {
     /// None for a delete or a truncate of a table that the target does not have.
@@ -34,7 +37,6 @@ type Version = (*const TableShape, *const Partition, bool, bool);
 
 pub struct Tables<'a> {
     settings: &'a Settings,
-    store: &'a Store,
     stats: &'a Stats,
     pub records: BTreeMap<TableName, TableRecord>,
     /// The records that differ from those stored.
@@ -52,13 +54,12 @@ fn version(change: &RowChange, stamp: &Stamp) -> Version {
 }
 
 impl<'a> Tables<'a> {
-    pub fn load(settings: &'a Settings, store: &'a Store, stats: &'a Stats, session: &mut dyn Session) -> Result<Self> {
-        let records: BTreeMap<_, _> = store.records(session)?.into_iter().map(|it| (it.table.clone(), it)).collect();
+    pub fn new(settings: &'a Settings, stats: &'a Stats, records: Vec<TableRecord>) -> Self {
+        let records: BTreeMap<_, _> = records.into_iter().map(|it| (it.table.clone(), it)).collect();
         let has_missing = records.values().any(|record| !record.missing.is_empty());
         let (unsaved, destinations, bound) = Default::default();
-        Ok(Self {
+        Self {
             settings,
-            store,
             stats,
             records,
             unsaved,
@@ -67,7 +68,14 @@ impl<'a> Tables<'a> {
             last: None,
             described_at: Instant::now(),
             has_missing,
-        })
+        }
+    }
+
+    /// For a table that keeps its record itself, which may be later than the one that the run began with.
+    #[cfg(feature = "lake")]
+    pub fn adopt(&mut self, record: TableRecord) {
+        self.has_missing |= !record.missing.is_empty();
+        self.records.insert(record.table.clone(), record);
     }
 
     #[inline]
@@ -80,12 +88,12 @@ impl<'a> Tables<'a> {
         (bound.until.is_none() || stamp.position < bound.until).then(|| bound.clone())
     }
 
-    pub fn fitting<'f>(&self, change: &'f RowChange, stamp: &Stamp, session: &mut dyn Session) -> Result<Fitting<'f>>
+    pub fn fitting<'f>(&self, change: &'f RowChange, stamp: &Stamp, catalog: &mut dyn Catalog) -> Result<Fitting<'f>>
     where
         'a: 'f,
     {
         let (target, topic) = (super::section(self.settings)?, &stamp.partition.topic);
-        let mut mapping = Mapping::new(&change.shape, topic, self.settings, session.traits())?;
+        let mut mapping = Mapping::new(&change.shape, topic, self.settings, catalog.traits())?;
         // A truncate may carry columns and a key that only fit the table once it is empty.
         if change.op == Op::Truncate {
             mapping.shape.key.clear();
@@ -93,35 +101,16 @@ impl<'a> Tables<'a> {
         let name = &mapping.shape.name;
         let mut record = self.records.get(name).cloned();
         if record.as_ref().is_none_or(|record| !record.topics.contains(topic)) {
-            self.require_no_other_writer(name, topic, session)?;
+            catalog.require_sole_writer(name, topic)?;
             // The positions of another publisher's topic do not compare.
             record.iter_mut().for_each(|record| (record.since, record.truncated) = (None, None));
         }
         let table =
-            self.destinations.get(name).map_or_else(|| session.describe(name), |it| Ok(Some(it.table.clone())))?;
+            self.destinations.get(name).map_or_else(|| catalog.describe(name), |it| Ok(Some(it.table.clone())))?;
         let is_partial = change.is_partial || change.op == Op::Truncate;
         let mut fitting = Fitting::new(target, (&change.shape, is_partial, stamp.position), mapping, record, table)?;
         fitting.record.topics.insert(topic.clone());
         Ok(fitting)
-    }
-
-    fn require_no_other_writer(&self, table: &TableName, topic: &str, session: &mut dyn Session) -> Result<()> {
-        for (other, _) in
-            self.store.others_records(session, table)?.iter().filter(|(_, record)| record.topics.contains(topic))
-        {
-            let patterns = self.store.states(session)?.remove(other).unwrap_or_default().topics;
-            if patterns
-                .into_iter()
-                .filter_map(|text| TopicPattern::try_from(text).ok())
-                .any(|pattern| pattern.matches(topic))
-            {
-                return Err(Error::stop(
-                    format!("target {other} writes topic {topic} into table {table} too"),
-                    "take the topic out of one's consumer.topics and start that one once, or run `cdcPublisher teardown` for it",
-                ));
-            }
-        }
-        Ok(())
     }
 
     pub fn destination(&self, table: &TableName) -> Option<&Rc<Destination>> {
@@ -187,12 +176,14 @@ impl<'a> Tables<'a> {
         self.last = None;
     }
 
-    /// To be called when no change is on its way to a table.
-    pub fn expire(&mut self) {
-        if self.described_at.elapsed() > DESCRIBE_EVERY {
+    /// To be called when no change is on its way to a table. Returns whether the bindings have been dropped.
+    pub fn expire(&mut self) -> bool {
+        let is_due = self.described_at.elapsed() > DESCRIBE_EVERY;
+        if is_due {
             (self.destinations, self.bound, self.last) = Default::default();
             self.described_at = Instant::now();
         }
+        is_due
     }
 
     pub fn edit<T>(&mut self, table: &TableName, edit: impl FnOnce(&mut TableRecord) -> T) -> Option<T> {
@@ -235,8 +226,7 @@ impl<'a> Tables<'a> {
         tables
     }
 
-    pub fn take_unsaved(&mut self) -> Vec<Entry> {
-        let records = std::mem::take(&mut self.unsaved).into_iter().filter_map(|table| self.records.get(&table));
-        records.map(|record| self.store.record_entry(record)).collect()
+    pub fn take_unsaved(&mut self) -> impl Iterator<Item = &TableRecord> {
+        std::mem::take(&mut self.unsaved).into_iter().filter_map(|table| self.records.get(&table))
     }
 }

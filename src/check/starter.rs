@@ -55,7 +55,7 @@ impl InitOptions {
     /// `settings` are those of the draft.
     pub fn scan_for_target(&self, settings: &Settings) -> Result<Starter> {
         let cancel = Cancel::default();
-        apply::database(settings, &cancel)?.connect(&cancel)?;
+        apply::stored(settings, &cancel)?;
         let listed = Cluster::new(settings.for_kafka(), cancel)?.list()?;
         let publishers = listed.keys().filter_map(|topic| topic.strip_prefix("_cdc.")?.strip_suffix(".checkpoint"));
         let patterns = match (&self.tables[..], &publishers.collect::<Vec<_>>()[..]) {
@@ -71,10 +71,9 @@ impl InitOptions {
         };
         let chosen: Vec<_> = patterns.iter().filter_map(|text| TopicPattern::try_from(text.clone()).ok()).collect();
         let url = apply::section(settings)?.url.expose();
-        let name = self
-            .name
-            .clone()
-            .unwrap_or_else(|| name_for(&format!("to_{}", database_in(url).unwrap_or("target".into()))));
+        let database = if apply::section(settings)?.is_lake() { Some("lake".into()) } else { database_in(url) };
+        let name =
+            self.name.clone().unwrap_or_else(|| name_for(&format!("to_{}", database.unwrap_or("target".into()))));
         Ok(Starter {
             text: self.target_text(&name, &patterns),
             published: listed.keys().filter(|topic| chosen.iter().any(|pattern| pattern.matches(topic))).count(),
@@ -90,7 +89,7 @@ impl InitOptions {
         [
             "# `cdcPublisher check` tests these settings, and `cdcPublisher config` prints them with all the defaults.",
             "",
-            "# Names the target's offsets in its database, and the consumer group that lag monitors see.",
+            "# Names the target's offsets, and the consumer group that lag monitors see.",
             &format!("name = {}", quoted(name)),
             "",
             "[connector]",

@@ -1,4 +1,4 @@
-//! A target's database, its topics, and whether a recent message of each topic has a table to go to.
+//! A target's database or lake, its topics, and whether a recent message of each topic has a table to go to.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -16,13 +16,18 @@ use crate::registry::Registry;
 use crate::shell::shell_word;
 use crate::stats::units::several;
 use crate::target::state::{Store, TableRecord};
-use crate::target::{self, Session, in_own_words};
+use crate::target::{self, Stored, in_own_words};
 
 /// Each takes a few requests to Kafka and to the database.
 const MOST_SAMPLED: usize = 200;
 
 pub fn script(settings: &Settings) -> Result<String> {
     let (section, cancel) = (apply::section(settings)?, Cancel::default());
+    if section.is_lake() {
+        return Ok(
+            "-- A lake needs no SQL. Its user must be able to read, write, list and delete below target.url.".into()
+        );
+    }
     let templates = settings.table_blocks.iter().flat_map(|block| &block.target_table).chain(&section.table);
     let mut named: BTreeSet<_> =
         templates.filter_map(|it| Some(it.split_once('.')?.0.to_owned())).filter(|it| !it.contains('{')).collect();
@@ -59,12 +64,12 @@ pub fn check(settings: &Settings, cancel: &Cancel, findings: &mut Findings) {
 
 /// Returns the schemas of the tables that it has met.
 fn survey(settings: &Settings, cancel: &Cancel, findings: &mut Findings) -> BTreeSet<String> {
-    let session = apply::database(settings, cancel).and_then(|database| database.connect(cancel)).map_err(in_own_words);
-    let mut session = findings.about("server").passed(session);
-    session.iter().for_each(|session| findings.ok(format!("{} answers", session.traits().product)));
-    let stored =
-        session.as_mut().and_then(|session| findings.about("checkpoint").passed(stored(settings, &mut **session)));
-    let mut schemas = BTreeSet::from_iter(session.as_ref().map(|session| session.traits().default_schema.clone()));
+    let mut target = findings.about("server").passed(apply::stored(settings, cancel).map_err(in_own_words));
+    let traits = target.as_mut().map(|target| target.catalog().traits().clone());
+    traits.iter().for_each(|traits| findings.ok(format!("{} answers", traits.product)));
+    let stored = target.as_mut().and_then(|target| findings.about("checkpoint").passed(stored(&mut **target)));
+    let default_schema = traits.map(|traits| traits.default_schema);
+    let mut schemas = BTreeSet::from_iter(default_schema.clone());
     let (offsets, records) = stored.unwrap_or_default();
     findings.ok(if offsets.is_empty() {
         "none yet; a first start makes it".into()
@@ -72,8 +77,10 @@ fn survey(settings: &Settings, cancel: &Cancel, findings: &mut Findings) -> BTre
         format!("has {}", several(offsets.len(), "offset"))
     });
 
-    let samples = sample(settings, (&offsets, &records), session.as_deref(), cancel, findings.about("kafka"));
-    let Some((samples, mut session)) = findings.passed(samples).zip(session) else { return schemas };
+    let samples =
+        sample(settings, (&offsets, &records), &default_schema.unwrap_or_default(), cancel, findings.about("kafka"));
+    let Some((samples, mut target)) = findings.passed(samples).zip(target) else { return schemas };
+    let mut catalog = target.catalog();
     let (mut tables, mut to_make) = (BTreeSet::new(), BTreeSet::new());
     for Consumed { stamp, content, .. } in &samples {
         let change = match content {
@@ -87,15 +94,16 @@ fn survey(settings: &Settings, cancel: &Cancel, findings: &mut Findings) -> BTre
             }
             _ => continue,
         };
-        let fit = Mapping::new(&change.shape, &stamp.partition.topic, settings, session.traits()).and_then(|mapping| {
+        let fit = Mapping::new(&change.shape, &stamp.partition.topic, settings, catalog.traits()).and_then(|mapping| {
             let name = mapping.shape.name.clone();
+            mapping.require_partition_columns(records.iter().find(|record| record.table == name), change.is_partial)?;
             schemas.insert(name.schema.clone());
             let (record, table) =
-                (records.iter().find(|record| record.table == name).cloned(), session.describe(&name)?);
+                (records.iter().find(|record| record.table == name).cloned(), catalog.describe(&name)?);
             let version = (&*change.shape, change.is_partial, stamp.position);
             let fitting = Fitting::new(apply::section(settings)?, version, mapping, record, table)?;
-            to_make.extend((fitting.need(&mut *session)? == Need::Create).then(|| name.clone()));
-            session.require_rights(&name, fitting.table.is_some())?;
+            to_make.extend((fitting.need(&mut *catalog)? == Need::Create).then(|| name.clone()));
+            catalog.require_rights(&name, fitting.table.is_some())?;
             if let Some(warning) = fitting.table.and_then(|table| table.triggers()) {
                 findings.about("tables").add(Severity::Warning, warning);
             }
@@ -112,20 +120,21 @@ fn survey(settings: &Settings, cancel: &Cancel, findings: &mut Findings) -> BTre
     schemas
 }
 
-fn stored(settings: &Settings, session: &mut dyn Session) -> Result<(Offsets, Vec<TableRecord>)> {
-    let Some(store) = Store::open(session, &settings.name).map_err(in_own_words)? else {
-        let first = Store::first_table(session);
-        return session.require_rights(&first, false).map(|()| Default::default());
-    };
-    store.state(session)?;
-    Ok((store.offsets(session)?, store.records(session)?))
+fn stored(target: &mut dyn Stored) -> Result<(Offsets, Vec<TableRecord>)> {
+    if target.state()?.is_none() {
+        let mut catalog = target.catalog();
+        let first = Store::first_table(catalog.traits());
+        let exists = catalog.describe(&first)?.is_some();
+        catalog.require_rights(&first, exists)?;
+    }
+    Ok((target.offsets()?, target.records()?))
 }
 
 /// The last message with a value, of the first partition of each topic that has one.
 fn sample(
     settings: &Settings,
     (offsets, records): (&Offsets, &[TableRecord]),
-    session: Option<&dyn Session>,
+    schema: &str,
     cancel: &Cancel,
     findings: &mut Findings,
 ) -> Result<Vec<Consumed>> {
@@ -144,10 +153,7 @@ fn sample(
     {
         findings.add(Severity::Error, error);
     }
-    let (registry, schema) = (
-        Registry::open(&settings.registry, &settings.retry, &cluster)?,
-        session.map_or("", |it| &it.traits().default_schema),
-    );
+    let registry = Registry::open(&settings.registry, &settings.retry, &cluster)?;
     let (mut decoder, mut samples) =
         (ChangeDecoder::new(settings, apply::section(settings)?, registry, schema), Vec::new());
     records.iter().for_each(|record| decoder.remember(&record.source, record.topics.iter()));

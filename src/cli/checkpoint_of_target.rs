@@ -1,9 +1,9 @@
-//! `checkpoint`, for a target: its offsets, which are kept in its database.
+//! `checkpoint`, for a target: its offsets, which are kept in its database or its lake.
 
 use serde_json::json;
 
 use super::{signals, terminal};
-use crate::apply::{Stopped, Stored};
+use crate::apply::{self, Stopped};
 use crate::cancel::Cancel;
 use crate::config::{Place, Settings};
 use crate::control::Lock;
@@ -12,9 +12,11 @@ use crate::model::Position;
 use crate::stats::units::{printable, several};
 
 pub fn show(settings: &Settings, json: bool) -> Result<()> {
-    let Stored { mut session, store, state } = Stored::open(settings, &signals::cancel_on_signal()?)?;
-    let (offsets, warnings) = (store.offsets(&mut *session)?, store.warnings(&mut *session)?);
-    let tables: Vec<_> = store.records(&mut *session)?.iter().map(|record| record.table.to_string()).collect();
+    let mut stored = apply::stored(settings, &signals::cancel_on_signal()?)?;
+    let (state, offsets, warnings) =
+        (apply::require_state(&mut *stored, settings)?, stored.offsets()?, stored.warnings()?);
+    let (place, is_lake) = (stored.place(), apply::section(settings)?.is_lake());
+    let tables: Vec<_> = stored.records()?.iter().map(|record| record.table.to_string()).collect();
     if json {
         let offsets = offsets.iter().map(|((topic, partition), (progress, _))| {
             json!({"topic": topic, "partition": partition, "offset": progress.next, "position": progress.position})
@@ -22,13 +24,11 @@ pub fn show(settings: &Settings, json: bool) -> Result<()> {
         let warnings = warnings.iter().map(|[subject, cause, _]| json!({"subject": subject, "cause": cause}));
         let (offsets, warnings) = (Vec::from_iter(offsets), Vec::from_iter(warnings));
         return terminal::print_json(
-            &json!({"schema": store.schema, "offsets": offsets, "skip": state.skip, "tables": tables, "warnings": warnings}),
+            &json!({(if is_lake { "folder" } else { "schema" }): place, "offsets": offsets, "skip": state.skip, "tables": tables, "warnings": warnings}),
         );
     }
-    let mut lines = vec![
-        format!("kept in     schema {} of {}", store.schema, session.traits().product),
-        format!("tables      {}", tables.len()),
-    ];
+    let place = if is_lake { place } else { format!("schema {place} of {}", stored.catalog().traits().product) };
+    let mut lines = vec![format!("kept in     {place}"), format!("tables      {}", tables.len())];
     lines.extend(offsets.iter().map(|((topic, partition), (progress, _))| {
         let after = progress.position.map(|position| format!(", after position {position}")).unwrap_or_default();
         format!("resumes at  {topic}:{partition}:{}{after}", progress.next)

@@ -1,7 +1,7 @@
 //! `sequences`: moves a target's sequences past the keys that have been copied.
 
 use super::{Exit, signals, terminal};
-use crate::apply::Stored;
+use crate::apply;
 use crate::config::Source;
 use crate::error::Result;
 use crate::stats::units::printable;
@@ -15,8 +15,7 @@ pub struct Args {
 }
 
 pub fn run(source: &Source, args: Args) -> Result<Exit> {
-    let stored = Stored::open(&source.load()?, &signals::cancel_on_signal()?);
-    let advanced = stored.and_then(|mut stored| stored.advance_sequences()).map_err(in_own_words)?;
+    let advanced = apply::advance_sequences(&source.load()?, &signals::cancel_on_signal()?).map_err(in_own_words)?;
     // Several tables may share a sequence, and the last has moved it furthest.
     let advanced = std::collections::BTreeMap::from_iter(advanced);
     if args.json {

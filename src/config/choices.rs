@@ -45,6 +45,10 @@ choices! {
     OnOversize { Stop, DeadLetter }
     OnTableError { Stop, SetAside }
     TargetMode { Mirror, History, Raw }
+    LakeFormat { Iceberg, Parquet, Avro }
+    DeleteFiles { Positions, Vectors }
+    FileNames { Numbered, HdfsSink, S3Sink }
+    Compatibility { None, Backward, Forward, Full }
     OnError { Stop, DeadLetter }
     OnGap { Stop, Continue }
     Binary { Bytes, Base64, Hex }

@@ -15,6 +15,7 @@ pub fn complete(settings: &mut Settings, base: &Path, origins: &mut Origins) -> 
         let group = settings.consumer.group.as_deref().unwrap_or("cdc.{name}");
         settings.consumer.group = Some(group.trim().replace("{name}", &settings.name));
     }
+    super::lake::complete(settings, base, origins);
     name_database(settings, origins)?;
     complete_debezium(settings, base);
     complete_polls(settings, origins);

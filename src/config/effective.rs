@@ -26,6 +26,10 @@ impl Effective {
         values["reader"]["url"] = redact::url(settings.reader.url.expose()).into();
         if let Some(target) = &settings.target {
             values["target"]["url"] = redact::url(target.url.expose()).into();
+            values["target"]
+                .as_object_mut()
+                .into_iter()
+                .for_each(|keys| keys.retain(|key, _| target.other_use_of(key).is_none()));
         }
         for (key, value) in values["connector"]["properties"].as_object_mut().into_iter().flatten() {
             if !redact::is_harmless_property(key) {

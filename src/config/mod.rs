@@ -10,7 +10,9 @@ mod connector;
 mod debezium;
 mod debezium_steps;
 mod formatter;
+mod lake;
 mod lake_store;
+mod partition_rule;
 mod parts;
 mod pattern;
 mod poll;
@@ -59,6 +61,7 @@ pub use formatter::Formatter;
 pub use import::Verdict;
 #[cfg(feature = "lake")]
 pub use lake_store::{Kerberos, S3};
+pub use partition_rule::{PartitionRule, PartitionTransform};
 pub use parts::{DebeziumConnector, FormatSettings, KafkaSettings, ProducerSettings, StoreSettings, TransformSettings};
 pub use pattern::Pattern;
 pub use poll::{Poll, TablePoll};

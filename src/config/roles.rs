@@ -8,7 +8,7 @@ use crate::error::Result;
 /// Sections, and keys of `[[table]]`.
 const FOR_PUBLISHERS: [&str; 9] =
     ["reader", "poll", "snapshot", "audit", "formatter", "informatica", "arcion", "outbox", "debezium"];
-const TABLE_KEYS_FOR_TARGETS: [&str; 2] = ["target_table", "mode"];
+const TABLE_KEYS_FOR_TARGETS: [&str; 4] = ["target_table", "mode", "partition_by", "text_columns"];
 const TABLE_KEYS_FOR_BOTH: [&str; 5] = ["match", "key_columns", "columns", "exclude_columns", "rename"];
 
 /// Whether the section has no meaning in a file of this kind.

@@ -51,9 +51,18 @@ fn check_url(key: &str, url: &Secret, origins: &Origins) -> Result<()> {
     Ok(())
 }
 
-fn check_target(Settings { consumer, target, table_blocks, .. }: &Settings, origins: &Origins) -> Result<()> {
-    let Some(target) = target else { return Ok(()) };
-    check_url("target.url", &target.url, origins)?;
+fn check_target(settings: &Settings, origins: &Origins) -> Result<()> {
+    let Settings { consumer, target: Some(target), table_blocks, .. } = settings else { return Ok(()) };
+    if !target.is_lake() {
+        check_url("target.url", &target.url, origins).map_err(|error| {
+            let fix = format!(
+                r#"{}; for a lake, "file:///path", "s3://bucket/path" or "hdfs://host/path""#,
+                error.fix.clone().unwrap_or_default()
+            );
+            error.with_fix(fix)
+        })?;
+    }
+    super::lake::check(settings, target, origins)?;
     if consumer.topics.is_empty() {
         let fix = r#"add topics = ["shop.*"] under [consumer]"#;
         return Err(origins.error("consumer.topics", "consumer.topics is not set", fix));

@@ -106,6 +106,7 @@ impl Settings {
             (registry.username, registry.password, registry.token);
         if let Some((own, now)) = self.target.as_mut().zip(target) {
             (own.url, own.password) = (now.url, now.password);
+            (own.catalog_token, own.catalog_credential) = (now.catalog_token, now.catalog_credential);
         }
     }
 

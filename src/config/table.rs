@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::choices::*;
-use super::{Connector, Formatter, Pattern, TablePoll};
+use super::{Connector, Formatter, PartitionRule, Pattern, TablePoll};
 use crate::model::TableName;
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -77,6 +77,10 @@ pub struct TableBlock {
     pub target_table: Option<String>,
     /// For a target: in place of `target.mode`.
     pub mode: Option<TargetMode>,
+    /// For a target: columns that it keeps as text, which holds any value.
+    pub text_columns: Option<Vec<String>>,
+    /// For a target in a lake: in place of `target.partition_by`.
+    pub partition_by: Option<Vec<PartitionRule>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
@@ -162,6 +166,8 @@ pub struct TableSettings {
     pub poll: Option<TablePoll>,
     pub target_table: Option<String>,
     pub mode: Option<TargetMode>,
+    pub text_columns: Vec<String>,
+    pub partition_by: Option<Vec<PartitionRule>>,
 }
 
 impl TableSettings {
@@ -194,6 +200,8 @@ impl TableSettings {
             poll: None,
             target_table: None,
             mode: None,
+            text_columns: vec![],
+            partition_by: None,
         };
         let blocks = blocks.iter().filter(|block| block.pattern.matches(name));
         blocks.cloned().fold(general, TableSettings::overlay)
@@ -240,6 +248,8 @@ impl TableSettings {
             poll: block.poll.or(self.poll),
             target_table: block.target_table.or(self.target_table),
             mode: block.mode.or(self.mode),
+            text_columns: block.text_columns.unwrap_or(self.text_columns),
+            partition_by: block.partition_by.or(self.partition_by),
         }
     }
 }

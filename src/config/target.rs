@@ -1,6 +1,8 @@
 //! The `[consumer]` and `[target]` sections.
 
+use std::path::PathBuf;
 use std::str::FromStr;
+use std::time::Duration;
 
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp, civil};
@@ -10,7 +12,10 @@ use wildmatch::WildMatch;
 
 use super::lake_store::{Hdfs, Kerberos, S3};
 use super::reader::yes;
-use super::{OnError, OnGap, Secret, TargetMode, WholeMatch};
+use super::{
+    Compatibility, DeleteFiles, FileNames, LakeFormat, OnError, OnGap, PartitionRule, Secret, TargetMode, WholeMatch,
+    lake, units,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default)]
@@ -28,11 +33,12 @@ pub struct Consumer {
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 pub struct Target {
-    /// The database to write, in any form of `reader.url`.
+    /// The database to write, in any form of `reader.url`; or a [lake](lakes.md) at `file:///`, `s3://` or `hdfs://`.
     pub url: Secret,
     /// The database's password, taken as it is. It wins over one in `url`.
     pub password: Option<Secret>,
     /// `mirror` keeps the table as it is, `history` adds a row for each change, and `raw` one for each message, undecoded.
+    /// For plain files the default is `history`.
     #[serde(default)]
     pub mode: TargetMode,
     /// The table to write, with `{schema}`, `{table}` and `{topic}`. Unset: `{schema}.{table}`, and on MySQL `{table}`.
@@ -47,6 +53,60 @@ pub struct Target {
     /// `cdc_rejected`.
     #[serde(default)]
     pub on_error: OnError,
+    /// For a lake: Iceberg tables, or plain files.
+    #[serde(default)]
+    pub format: LakeFormat,
+    /// For a lake: how long a change may wait for its commit.
+    #[serde(default = "lake::default_commit_every", with = "units::duration")]
+    #[schemars(with = "String", extend("format" = "duration"))]
+    pub commit_every: Duration,
+    /// For a lake: columns, or `hour`, `day`, `month` or `year` of one, as in `["department", "day(_committed_at)"]`.
+    /// [Lakes](lakes.md#partitions) has the others.
+    #[serde(default)]
+    pub partition_by: Vec<PartitionRule>,
+    /// For a lake: the size at which a file is closed.
+    #[serde(default = "lake::default_file_size", with = "units::size")]
+    #[schemars(with = "String", extend("format" = "size"))]
+    pub file_size: u64,
+    /// For Iceberg: how a removed row is marked. `vectors` makes the tables format version 3, which not all engines read.
+    #[serde(default)]
+    pub deletes: DeleteFiles,
+    /// For Iceberg: how far back time travel reaches. It must be longer than the longest query.
+    #[serde(default = "lake::default_keep_snapshots", with = "units::duration")]
+    #[schemars(with = "String", extend("format" = "duration"))]
+    pub keep_snapshots: Duration,
+    /// For Iceberg: older snapshots than the last so many expire, whatever `keep_snapshots` says.
+    #[serde(default = "lake::default_max_snapshots")]
+    #[schemars(range(min = 1, max = 100_000))]
+    pub max_snapshots: usize,
+    /// For Iceberg: the URL of a REST catalog. Unset: a table is its folder.
+    pub catalog: Option<String>,
+    /// The warehouse to ask the catalog for.
+    pub catalog_warehouse: Option<String>,
+    /// A bearer token for the catalog.
+    pub catalog_token: Option<Secret>,
+    /// OAuth client credentials for the catalog, as `id:secret`.
+    pub catalog_credential: Option<Secret>,
+    /// Where `catalog_credential` is exchanged for a token. Unset: at the catalog.
+    pub catalog_token_url: Option<String>,
+    /// The OAuth scope. Unset: `catalog`.
+    pub catalog_scope: Option<String>,
+    /// The certificates that the catalog's must be signed by, in PEM. Unset: the system's.
+    pub catalog_ca_file: Option<PathBuf>,
+    /// For plain files: the zone in which hours and days begin, such as `Europe/Berlin`. Unset: UTC.
+    pub time_zone: Option<String>,
+    /// For plain files: the number of rows at which a file is closed.
+    #[schemars(range(min = 1))]
+    pub file_rows: Option<u64>,
+    /// For plain files: `hdfs-sink` and `s3-sink` give each Kafka partition its own files, named as Confluent's sinks name theirs.
+    #[serde(default)]
+    pub file_names: FileNames,
+    /// For plain files: add `_op` and the other columns of `history` mode. Without them a delete is refused.
+    #[serde(default = "yes")]
+    pub history_columns: bool,
+    /// For plain files: which changes of columns are taken.
+    #[serde(default)]
+    pub compatibility: Compatibility,
     /// A Hive metastore, as `thrift://host:9083`, in which plain files are kept as external tables. Several go with commas
     /// between them.
     pub hive: Option<String>,

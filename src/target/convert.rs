@@ -29,6 +29,7 @@ pub struct Converter {
     labels: Vec<String>,
     dialect: Dialect,
     money_scale: u8,
+    takes_nul: bool,
     /// Text may stand for bytes in base64, or for an array in JSON.
     is_inferred: bool,
     /// The two columns have the same type on the same kind of server.
@@ -47,6 +48,7 @@ impl Converter {
             labels: to.labels.clone(),
             dialect: traits.dialect,
             money_scale: traits.money_scale,
+            takes_nul: traits.takes_nul,
             is_inferred: shape.origin == Origin::Inferred,
             is_native: shape.origin == Origin::Source
                 && shape.dialect == traits.dialect
@@ -68,10 +70,7 @@ impl Converter {
     pub fn convert<'t>(&self, text: &'t str) -> Converted<'t> {
         match &self.target {
             _ if self.is_identity() => Ok(text.into()),
-            _ if self.dialect == Dialect::Postgres
-                && text.contains('\0')
-                && !matches!(self.target, SqlType::Binary { .. }) =>
-            {
+            _ if !self.takes_nul && text.contains('\0') && !matches!(self.target, SqlType::Binary { .. }) => {
                 Err("PostgreSQL's text cannot hold a NUL character")
             }
             SqlType::Array(element) => self.array(text, element),

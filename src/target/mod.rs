@@ -1,7 +1,8 @@
-//! Writes rows into another database. Each kind of server has a folder that implements `Database` and `Session`; all else here is
-//! the same for every kind.
+//! Writes rows into another database, or into a lake. Each kind of server has a folder that implements `Database` and `Session`;
+//! the files here are the same for every kind.
 
 pub mod batch;
+mod catalog;
 pub mod convert;
 pub mod evolve;
 mod fold;
@@ -15,15 +16,18 @@ mod odbc;
 mod postgres;
 pub mod state;
 mod step;
+mod stored;
 mod table;
 
 use std::time::Duration;
 
+pub use catalog::{Catalog, SqlCatalog};
 pub use step::{Entry, Write};
+pub use stored::{Reset, SqlStored, Stored};
 pub use table::{Destination, TargetColumn, TargetTable};
 
 use crate::cancel::Cancel;
-use crate::config::{ConnectionSettings, DatabaseKind};
+use crate::config::{ConnectionSettings, DatabaseKind, Settings, Target};
 use crate::error::{Error, Result};
 use crate::model::{Dialect, Row, TableName, TableShape};
 use step::Step;
@@ -35,6 +39,34 @@ pub fn open(given: &ConnectionSettings<'_>, cancel: &Cancel) -> Result<Box<dyn D
         DatabaseKind::Mysql => Box::new(mysql::Server::choose(given, cancel)?),
         DatabaseKind::Odbc => Box::new(odbc::Server::choose(given, cancel)?),
     })
+}
+
+/// Takes the lock that lets one instance run. While another has it, `busy` is called with the time waited, and may give up.
+pub fn take_lock(
+    settings: &Settings,
+    target: &Target,
+    cancel: &Cancel,
+    busy: &mut dyn FnMut(Duration) -> Result<()>,
+    answered: Box<dyn Fn() + Send>,
+) -> Result<Box<dyn LeaderLock>> {
+    #[cfg(feature = "lake")]
+    if target.is_lake() {
+        return Ok(Box::new(lake::Lease::take(settings, target, cancel, busy, answered)?));
+    }
+    open(&settings.target_connection(target), cancel)?.take_lock(cancel, busy, answered)
+}
+
+/// With `as_writer`, which needs the lock, the instance that wrote last can commit nothing more.
+pub fn stored(settings: &Settings, target: &Target, cancel: &Cancel, as_writer: bool) -> Result<Box<dyn Stored>> {
+    #[cfg(feature = "lake")]
+    if target.is_lake() {
+        return Ok(Box::new(lake::Lake::open(settings, target, cancel)?));
+    }
+    let mut session = open(&settings.target_connection(target), cancel)?.connect(cancel)?;
+    if as_writer {
+        session.become_writer()?;
+    }
+    Ok(Box::new(SqlStored::open(session, &settings.name)?))
 }
 
 /// What the database's administrator has to run. It needs no connection.
@@ -70,6 +102,12 @@ pub trait Database: Send + Sync {
 pub trait LeaderLock {
     /// Has `cancel` raised if the lock is lost from now on, and fails if it is lost already.
     fn guard(&self, cancel: &Cancel) -> Result<()>;
+
+    /// Whether a command has asked the holder for a commit since the last call.
+    #[cfg(feature = "lake")]
+    fn take_commit_request(&self) -> bool {
+        false
+    }
 }
 
 impl<H: crate::database::lease::Holder> LeaderLock for crate::database::lease::Lease<H> {
@@ -122,6 +160,7 @@ impl std::fmt::Display for Alteration {
 }
 
 /// What a session is, beside its methods.
+#[derive(Clone)]
 pub struct Traits {
     pub dialect: Dialect,
     /// `PostgreSQL 17`.
@@ -137,6 +176,8 @@ pub struct Traits {
     pub longest_name: usize,
     /// The digits after the point in its `money`.
     pub money_scale: u8,
+    /// Its text can hold the NUL character.
+    pub takes_nul: bool,
 }
 
 /// After the inner error of any method, the session can go on from its last savepoint.

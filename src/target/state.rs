@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Destination, Entry, Session, Write, fold};
+use super::{Destination, Entry, Session, Traits, Write, fold};
 use crate::config::TargetMode;
 use crate::error::{Error, Result};
 use crate::model::{
@@ -196,8 +196,8 @@ impl Store {
     }
 
     /// Where a new store would be.
-    pub fn first_table(session: &dyn Session) -> TableName {
-        TableName::new(&session.traits().default_schema, TARGETS)
+    pub fn first_table(traits: &Traits) -> TableName {
+        TableName::new(&traits.default_schema, TARGETS)
     }
 
     fn own(&self, session: &dyn Session) -> String {
@@ -297,10 +297,9 @@ impl Store {
         self.entry(TABLES, &[Some(record.table.to_string()), json(record)])
     }
 
-    /// Has the table count as one that has never been written.
-    pub fn forget(&self, session: &mut dyn Session, table: &TableName) -> Result<()> {
-        let condition = session.equals("table_name", &table.to_string());
-        self.delete(session, TABLES, &condition)
+    /// Has each table count as one that has never been written.
+    pub fn forget_tables(&self, session: &mut dyn Session) -> Result<()> {
+        self.delete(session, TABLES, "")
     }
 
     /// Why a table, or those of a topic, may differ from the source: the subject, the cause, and when it was raised.

@@ -23,3 +23,12 @@ class LakeTarget(Publisher):
         __tracebackhide__ = True
         self.source.catch_up(timeout=timeout)
         return self.catch_up(code=code, timeout=timeout)
+
+    def verify(self, *arguments: str, code: int | None = 0) -> Result:
+        """Runs `verify --source`."""
+        __tracebackhide__ = True
+        return self.run("verify", "--source", str(self.source.config), *arguments, code=code)
+
+    def warnings(self) -> list[str]:
+        """The lasting ones."""
+        return [f"{it['subject']}: {it['cause']}" for it in self.run("checkpoint", "show", "--json").json()["warnings"]]

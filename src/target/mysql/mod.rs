@@ -74,6 +74,7 @@ impl Database for Server {
         connection.allow_several_statements()?;
         connection.timeout = Duration::MAX;
         let traits = Traits {
+            takes_nul: true,
             dialect: Dialect::Mysql,
             product: connection.product(),
             default_schema: database,

@@ -55,6 +55,7 @@ impl Database for Server {
     fn connect(&self, cancel: &Cancel) -> Result<Box<dyn Session>> {
         let (server, product) = (self.0.clone(), self.0.dialect.product);
         let traits = Traits {
+            takes_nul: product != Product::Postgres,
             dialect: match product {
                 Product::Postgres => Dialect::Postgres,
                 Product::Mysql => Dialect::Mysql,

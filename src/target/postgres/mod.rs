@@ -76,6 +76,7 @@ impl Database for Server {
         let mut connection = self.0.connect_as_application(cancel)?;
         connection.query(WRITER_SETTINGS)?;
         let traits = Traits {
+            takes_nul: false,
             dialect: Dialect::Postgres,
             product: format!("PostgreSQL {}", connection.version),
             default_schema: connection.row("SELECT current_schema()")?.optional(0)?.unwrap_or_else(|| "public".into()),

@@ -15,14 +15,14 @@ use rounds::{Kind, Rounds};
 use super::repair::{Ask, MOST_BYTES, MOST_KEYS, MOST_ROWS};
 use super::sort::Sorter;
 use super::{Keys, Purpose, TableReport, Verdict, Verifier};
-use crate::apply::Stored;
+use crate::apply;
 use crate::config::Settings;
 use crate::consumer::topics;
 use crate::error::{Error, Kind as ErrorKind, Result};
 use crate::kafka::{Cluster, Isolation, Place};
 use crate::model::{LogOffset, RowKey, TableName};
 use crate::publish::{Requirements, TableRequest};
-use crate::target::in_own_words;
+use crate::target::{Stored, in_own_words};
 
 const ROUNDS: u8 = 3;
 /// How long the offsets of a target may stand still while it is behind.
@@ -33,7 +33,7 @@ const NOT_PUBLISHED: &str = "the publisher does not run, so the difference may b
 struct Target<'a> {
     settings: &'a Settings,
     cluster: Cluster,
-    stored: Stored,
+    stored: Box<dyn Stored>,
     /// It has been waited for in vain.
     is_stuck: bool,
 }
@@ -67,9 +67,10 @@ impl Verifier<'_> {
         ask: Option<Ask>,
     ) -> Result<Vec<TableReport>> {
         let cancel = self.publisher.cluster.cancel().clone();
-        let (cluster, stored) = (Cluster::new(settings.for_kafka(), cancel.clone())?, Stored::open(settings, &cancel));
+        let (cluster, stored) = (Cluster::new(settings.for_kafka(), cancel.clone())?, apply::stored(settings, &cancel));
         let mut target = Target { settings, cluster, stored: stored.map_err(in_own_words)?, is_stuck: false };
-        let warnings = target.stored.store.warnings(&mut *target.stored.session)?;
+        apply::require_state(&mut *target.stored, settings)?;
+        let warnings = target.stored.warnings()?;
         self.publisher.finish_snapshots(tables)?;
         let (mut reports, mut equal) = (Vec::new(), Vec::new());
         for table in tables {
@@ -88,14 +89,13 @@ impl Verifier<'_> {
             );
             reports.push(compared.report);
         }
-        let Stored { session, store, .. } = &mut target.stored;
-        let records = store.records(&mut **session)?;
+        let records = target.stored.records()?;
         for [subject, _, raised_at] in &warnings {
             let topic = subject.strip_prefix("topic ").unwrap_or_default();
             let mut concerned =
                 records.iter().filter(|it| it.table.to_string() == *subject || it.topics.contains(topic)).peekable();
             if concerned.peek().is_some() && concerned.all(|record| equal.contains(&record.table)) {
-                store.clear_warning(&mut **session, subject, Some(raised_at))?;
+                target.stored.clear_warning(subject, raised_at)?;
             }
         }
         Ok(reports)
@@ -131,7 +131,7 @@ impl Verifier<'_> {
         let mut is_behind = self.await_target(LogOffset::default(), &topics, target)?;
         let described = self.source.ask(|tables| tables.describe(table))?;
         let described = described.ok_or_else(|| Error::stop("it has just been dropped", "try again later"))?;
-        let mut pair = match Pair::new(described, topic, self.settings, (target.settings, &mut target.stored))? {
+        let mut pair = match Pair::new(described, topic, self.settings, (target.settings, &mut *target.stored))? {
             Ok(pair) => pair,
             Err(why) => return Ok(Some(why)),
         };
@@ -159,7 +159,7 @@ impl Verifier<'_> {
             }
             if round < ROUNDS {
                 is_behind = self.await_target(scanned.ready_at, &topics, target)?;
-                pair.each_of_target(&mut *target.stored.session, |row| rounds.add(2 * round + 1, row))?;
+                pair.each_of_target(&mut *target.stored, |row| rounds.add(2 * round + 1, row))?;
             }
             round = if rounds.sift(round)? == 0 { ROUNDS } else { round } + 1;
         }
@@ -217,13 +217,14 @@ impl Verifier<'_> {
         let (began, mut moved) = (Instant::now(), (Instant::now(), None));
         let timeout = if std::mem::take(&mut target.is_stuck) { Duration::ZERO } else { TIMEOUT };
         loop {
-            let offsets = target.stored.store.offsets(&mut *target.stored.session)?;
+            let offsets = target.stored.offsets()?;
             let next =
                 |&(topic, number): &(&str, i32)| offsets.get(&(topic.to_owned(), number)).map_or(0, |(it, _)| it.next);
             if partitions.iter().zip(&ends).all(|(partition, &end)| next(partition) >= end) {
                 return Ok((!is_published).then_some(NOT_PUBLISHED));
             } else if moved.1.as_ref() != Some(&offsets) {
                 moved = (Instant::now(), Some(offsets));
+                target.stored.request_commit();
             } else if moved.0.elapsed() > timeout {
                 target.is_stuck = true;
                 return Ok(Some("the target is behind its topics, and does not move; `cdcPublisher status` says why"));

@@ -6,14 +6,14 @@ use std::sync::Arc;
 use serde_json::{Map, Value as Json};
 
 use super::rounds::Seen;
-use crate::apply::{self, Binding, Fitting, Mapping, Stored};
+use crate::apply::{self, Binding, Fitting, Mapping};
 use crate::config::{Layout, Settings, TargetMode};
 use crate::consumer::shape_of_schema;
 use crate::error::{Error, Result};
 use crate::formatter::{plain_money, row_schema};
 use crate::model::{Cell, Change, ColumnType, Op, Position, Row, Table, TableName, Value};
 use crate::reader::snapshot::Rows;
-use crate::target::Session;
+use crate::target::Stored;
 use crate::transform::{Scratch, Transform};
 
 pub struct Pair {
@@ -43,7 +43,7 @@ impl Pair {
         table: Arc<Table>,
         topic: &str,
         publisher: &Settings,
-        (settings, stored): (&Settings, &mut Stored),
+        (settings, stored): (&Settings, &mut dyn Stored),
     ) -> Result<Result<Self, String>> {
         let own = publisher.table(&table.name);
         if own.outbox.is_some() || !matches!(own.layout, Layout::Envelope | Layout::Row) {
@@ -56,15 +56,15 @@ impl Pair {
         let Some(shape) = shape_of_schema(&row_schema(&published, &publisher.for_formatter())?) else {
             return Ok(Err("it has no schema".into()));
         };
-        let session = &mut *stored.session;
-        let mapping = Mapping::new(&shape, topic, settings, session.traits())?;
+        let mut catalog = stored.catalog();
+        let mapping = Mapping::new(&shape, topic, settings, catalog.traits())?;
         if mapping.mode != TargetMode::Mirror {
             return Ok(Err(format!("the target writes it in {} mode", mapping.mode)));
         }
         let name = mapping.shape.name.clone();
-        let (described, sources) = (session.describe(&name)?, mapping.sources.clone());
+        let (described, sources) = (catalog.describe(&name)?, mapping.sources.clone());
         let binding = Fitting::new(apply::section(settings)?, (&shape, true, None), mapping, None, described)?
-            .bind(None, session.traits())?;
+            .bind(None, catalog.traits())?;
         let columns = binding.as_ref().map_or(&[][..], |binding| &binding.columns);
         let place_of =
             |source: usize| columns.iter().position(|column| column.as_ref().is_some_and(|(own, _)| *own == source));
@@ -167,9 +167,9 @@ impl Pair {
         })
     }
 
-    pub fn each_of_target(&self, session: &mut dyn Session, mut visit: impl FnMut(Seen) -> Result<()>) -> Result<()> {
+    pub fn each_of_target(&self, stored: &mut dyn Stored, mut visit: impl FnMut(Seen) -> Result<()>) -> Result<()> {
         let Some(binding) = &self.binding else { return Ok(()) };
-        session.scan(&binding.to.table, &self.places, "1 = 1", &mut |row: Row| {
+        stored.scan(&binding.to.table, &self.places, &mut |row: Row| {
             let canonical =
                 |(cell, &place): (Cell<'_>, &usize)| Some(binding.columns[place].as_ref()?.1.canonical(cell.text()?));
             let mut texts: Vec<_> = row.cells().zip(&self.places).map(canonical).collect();

@@ -8,23 +8,22 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
-use super::binding::Unfit;
 use super::pending::{Pending, Work};
-use super::tables::{Bound, Tables};
-use super::transaction::{Transaction, refused, way_past};
-use super::{Binding, Need};
+use super::transaction::Transaction;
+use crate::apply::attempt::Apply;
+use crate::apply::binding::Unfit;
+use crate::apply::refusal::{SKIPPED, is_skipped, refused, unreadable};
+use crate::apply::tables::{Bound, MISSING, MISSING_GRACE, Tables};
+use crate::apply::{Binding, Need, notices};
 use crate::cancel::Cancel;
 use crate::config::{OnError, Place, Settings, Target, TargetMode};
 use crate::error::{Error, Kind, Result};
-use crate::model::{Consumed, Content, Delivery, Op, Position, RowChange, Stamp, TableName};
+use crate::model::{Consumed, Content, Delivery, Offsets, Op, Position, RowChange, Stamp, TableName};
 use crate::stats::Stats;
 use crate::target::state::{Store, TargetState};
-use crate::target::{Alteration, Database, Entry, Session, TargetTable};
+use crate::target::{Alteration, Database, Entry, Session, SqlCatalog, TargetTable};
 
 const SAVE_STATE_EVERY: Duration = Duration::from_secs(60);
-/// How long a row that an update has not found may take to follow, if no checkpoint tells of a snapshot.
-const MISSING_GRACE: Duration = Duration::from_secs(10);
-const MISSING: &str = "updates or deletes have not found their rows";
 
 pub struct Writer<'a> {
     pub settings: &'a Settings,
@@ -60,12 +59,12 @@ pub struct Waiting {
     side: Option<Box<dyn Session>>,
 }
 
-impl Writer<'_> {
-    pub fn is_full(&self) -> bool {
+impl Apply for Writer<'_> {
+    fn is_full(&self) -> bool {
         self.waiting.bytes >= self.settings.memory_limit / 8
     }
 
-    pub fn take(&mut self, Delivery { items, is_whole, is_copying, rest }: Delivery) -> Result<()> {
+    fn take(&mut self, Delivery { items, is_whole, is_copying, rest }: Delivery) -> Result<()> {
         self.waiting.is_copying = is_copying;
         for item in items {
             self.waiting.whole = item.follows_whole.then_some(self.waiting.items.len()).or(self.waiting.whole);
@@ -88,6 +87,45 @@ impl Writer<'_> {
         Ok(())
     }
 
+    fn advance(&mut self, has_more: bool) -> Result<()> {
+        self.commit_whole()?;
+        if self.is_full() {
+            self.write_all()?;
+        }
+        if !has_more || self.waiting.oldest.is_some() {
+            self.stats.waiting_since(self.waiting.oldest);
+        }
+        if !self.transaction.is_open && self.waiting.items.is_empty() {
+            self.transaction.tables.expire();
+        }
+        self.keep_books(false)
+    }
+
+    fn has_caught_up(&self, moment: Instant) -> Result<bool> {
+        let Waiting { rest, held_until, is_copying, .. } = self.waiting;
+        if rest >= Some(moment + Transaction::GRACE) && held_until.is_some() && is_copying {
+            return Err(Error::stop(
+                "the target's constraints do not hold until the publisher's snapshots have ended",
+                "let the publisher finish them, and run this again",
+            ));
+        }
+        Ok(rest >= Some(moment) && held_until.is_none())
+    }
+
+    fn finish(&mut self, is_drained: bool) -> Result<bool> {
+        self.keep_books(is_drained).map(|()| true)
+    }
+
+    fn offsets(&self) -> &Offsets {
+        &self.transaction.offsets
+    }
+
+    fn refresh_notices(&mut self) -> Result<()> {
+        notices::of_database(self.store, &mut *self.transaction.session, self.stats)
+    }
+}
+
+impl Writer<'_> {
     fn admit(&mut self, item: Consumed) -> Result<Pending> {
         let size = item.size();
         let Consumed { stamp, content, length, since, received, follows_whole } = item;
@@ -95,11 +133,11 @@ impl Writer<'_> {
         let work = match content {
             Content::Nothing => Work::Nothing,
             Content::Gap(cause) => Work::Warn(format!("topic {}", stamp.partition.topic), cause),
-            _ if self.is_skipped(&stamp) => Work::Reject("it was passed over with `checkpoint skip`".into()),
+            _ if is_skipped(&self.state, &stamp) => Work::Reject(SKIPPED.into()),
             Content::Poison(cause) if self.target.on_error == OnError::DeadLetter => Work::Reject(cause),
             Content::Poison(cause) => {
                 self.commit_whole()?;
-                return Err(Error::stop(format!("message {stamp} cannot be read: {cause}"), way_past(&stamp)));
+                return Err(unreadable(&stamp, &cause));
             }
             Content::Change(mut change) => {
                 let (work, bound) = self.work(&mut change, &stamp)?;
@@ -108,11 +146,6 @@ impl Writer<'_> {
             }
         };
         Ok(Pending { stamp, work, follows_whole, counted, since, received, size })
-    }
-
-    fn is_skipped(&self, stamp: &Stamp) -> bool {
-        let names = || stamp.position.iter().map(ToString::to_string).chain([stamp.to_string()]);
-        !self.state.skip.is_empty() && names().any(|name| self.state.skip.contains(&name))
     }
 
     fn work(&mut self, change: &mut RowChange, stamp: &Stamp) -> Result<(Work, Rc<Bound>)> {
@@ -190,17 +223,19 @@ impl Writer<'_> {
 
     #[cold]
     fn bind(&mut self, change: &RowChange, stamp: &Stamp) -> Result<Rc<Bound>> {
-        let mut fitting = self.transaction.tables.fitting(change, stamp, &mut *self.transaction.session)?;
+        let store = Some(self.store);
+        let catalog = &mut SqlCatalog { session: &mut *self.transaction.session, store };
+        let mut fitting = self.transaction.tables.fitting(change, stamp, catalog)?;
         let is_new = fitting.table.is_some() && !self.transaction.tables.records.contains_key(&fitting.record.table);
-        if fitting.need(&mut *self.transaction.session)? != Need::Nothing {
+        if fitting.need(catalog)? != Need::Nothing {
             let must_restart = match &fitting.table {
                 Some(table) => self.make_way(table)?,
                 None => self.commit_whole().map(|()| false)?,
             };
             // What has been written meanwhile may have changed the record.
-            fitting = self.transaction.tables.fitting(change, stamp, &mut *self.transaction.session)?;
-            let store = self.store;
-            fitting.run(self.ddl_session()?, store)?;
+            let catalog = &mut SqlCatalog { session: &mut *self.transaction.session, store };
+            fitting = self.transaction.tables.fitting(change, stamp, catalog)?;
+            fitting.run(&mut SqlCatalog { session: self.ddl_session()?, store })?;
             restart_if(must_restart, &fitting.record.table)?;
         }
         fitting.remember(self.transaction.session.traits());
@@ -253,7 +288,8 @@ impl Writer<'_> {
         }
         self.transaction.session.execute("ROLLBACK")?;
         (self.waiting.whole, self.transaction.is_open) = (None, false);
-        self.transaction.tables = Tables::load(self.settings, self.store, self.stats, &mut *self.transaction.session)?;
+        self.transaction.tables =
+            Tables::new(self.settings, self.stats, self.store.records(&mut *self.transaction.session)?);
         Ok(true)
     }
 
@@ -280,7 +316,7 @@ impl Writer<'_> {
     }
 
     /// Commits the whole transactions that are waiting, if the target's constraints hold for them.
-    pub fn commit_whole(&mut self) -> Result<()> {
+    fn commit_whole(&mut self) -> Result<()> {
         let Some(count) = self.waiting.whole.filter(|&count| count > 0 || self.transaction.is_open) else {
             return Ok(());
         };
@@ -304,35 +340,8 @@ impl Writer<'_> {
         Ok(())
     }
 
-    /// After each batch of deliveries. `has_more` says that further ones are waiting.
-    pub fn advance(&mut self, has_more: bool) -> Result<()> {
-        self.commit_whole()?;
-        if self.is_full() {
-            self.write_all()?;
-        }
-        if !has_more || self.waiting.oldest.is_some() {
-            self.stats.waiting_since(self.waiting.oldest);
-        }
-        if !self.transaction.is_open && self.waiting.items.is_empty() {
-            self.transaction.tables.expire();
-        }
-        self.keep_books(false)
-    }
-
-    /// Whether all that the topics held at this moment has been committed, but for a transaction that they hold only in part.
-    pub fn has_caught_up(&self, moment: Instant) -> Result<bool> {
-        let Waiting { rest, held_until, is_copying, .. } = self.waiting;
-        if rest >= Some(moment + Transaction::GRACE) && held_until.is_some() && is_copying {
-            return Err(Error::stop(
-                "the target's constraints do not hold until the publisher's snapshots have ended",
-                "let the publisher finish them, and run this again",
-            ));
-        }
-        Ok(rest >= Some(moment) && held_until.is_none())
-    }
-
     /// Stores what no message brings about. It waits for a moment between transactions.
-    pub fn keep_books(&mut self, is_last: bool) -> Result<()> {
+    fn keep_books(&mut self, is_last: bool) -> Result<()> {
         let Self { waiting, transaction, store, state, .. } = self;
         let Some(rest) = waiting.rest.filter(|_| !transaction.is_open) else { return Ok(()) };
         let is_waiting = transaction.tables.has_missing() && !waiting.is_copying;

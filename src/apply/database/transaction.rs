@@ -9,10 +9,11 @@ use std::time::{Duration, Instant};
 
 use super::parking::{Parked, Parking, Sorting};
 use super::pending::{Pending, Work};
-use super::tables::Tables;
+use crate::apply::refusal::refused;
+use crate::apply::tables::Tables;
 use crate::crash::crash_point;
 use crate::error::{Error, Result};
-use crate::model::{Offsets, Op, Partition, Position, Progress, Stamp, TableName};
+use crate::model::{Offsets, Op, Partition, Position, Progress, TableName};
 use crate::stats::{Stats, Tally};
 use crate::target::state::Store;
 use crate::target::{Entry, Refusal, Session, batch};
@@ -41,21 +42,6 @@ pub struct Transaction<'a> {
     cautious_runs: u32,
     /// Since when a deferred or suspended constraint has not held.
     broken_since: Option<Instant>,
-}
-
-/// The cure that a refused or unreadable message has.
-pub fn way_past(stamp: &Stamp) -> String {
-    let place = stamp.position.map_or_else(|| stamp.to_string(), |position| position.to_string());
-    format!(
-        "pass over the message with `cdcPublisher checkpoint skip {place}`, or set target.on_error = \"dead-letter\""
-    )
-}
-
-pub fn refused(table: &TableName, stamp: &Stamp, cause: &str) -> Error {
-    Error::stop(
-        format!("table {table} does not take message {stamp}: {cause}"),
-        format!("alter the table so that it takes the row; or {}", way_past(stamp)),
-    )
 }
 
 impl<'a> Transaction<'a> {
@@ -322,7 +308,7 @@ impl<'a> Transaction<'a> {
 
     /// To be called only after `settle` has agreed.
     pub fn commit(&mut self) -> Result<()> {
-        let mut entries = self.tables.take_unsaved();
+        let mut entries: Vec<_> = self.tables.take_unsaved().map(|record| self.store.record_entry(record)).collect();
         let progress = std::mem::take(&mut self.progress);
         entries.extend(
             progress
