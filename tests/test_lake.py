@@ -135,7 +135,9 @@ def test_every_value_of_postgres_is_kept_or_refused(db, make_lake):
     assert not any(kind.startswith(("real", "double", "float")) for kind, _ in refused)
     assert lake.warnings() == [f"{lake.name}.cdc_rejected: it holds messages that have not been applied"]
     # The engines read the same values as `verify` did.
-    typed = re.compile(r"(boolean|(small|big)?int(eger)?|uuid|bytea|date|timestamp(tz)?|text|numeric\((38|\d),\d+\))(\[])?")
+    typed = re.compile(
+        r"(boolean|(small|big)?int(eger)?|uuid|bytea|date|timestamp(tz)?|text|numeric\((38|\d),\d+\))(\[])?"
+    )
     names = ["id", *(f"v{number}" for number, (kind, _) in enumerate(columns) if typed.fullmatch(kind))]
     found = [id for (id,) in lake.rows("t", "id")]
     assert len(names) > 15

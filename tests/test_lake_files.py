@@ -1,6 +1,7 @@
 """Plain Parquet and Avro files have each change once, in Hive-style folders."""
 
 import datetime
+import io
 from decimal import Decimal
 from pathlib import Path
 from uuid import UUID
@@ -84,6 +85,7 @@ def test_avro_files_close_by_rows_or_by_time_and_follow_the_compatibility(db, ma
     db.sql("alter table t rename w to x; insert into t (id) values (6)")
     assert 'target.compatibility = "backward" forbids this in table public.t: renamed' in lake.sync(code=1).stderr
     lake.catch_up("--set", "target.compatibility=none")
-    assert len(lake.rows("t", "id")) == 5
+    records = [record for path in lake.files("t") for record in fastavro.reader(io.BytesIO(path.read_bytes()))]
+    assert [record["id"] for record in records] == [1, 2, 3, 5000000000, 6]
     db.sql("delete from t where id = 1")
     assert "it removes rows, and target.history_columns is off" in lake.sync(code=1).stderr

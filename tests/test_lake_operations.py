@@ -154,7 +154,7 @@ def test_the_commands_serve_a_lake(db, make_lake, tmp_path):
     ]:
         assert cause in lake.run("config", "--set", setting, code=2).stderr
     effective = lake.run("config").stdout
-    lake.path.write_text(effective)
+    lake.config.write_text(effective)
     assert tomllib.loads(lake.run("config").stdout) == tomllib.loads(effective)
 
     change(db, 1)

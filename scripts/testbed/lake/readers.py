@@ -92,7 +92,8 @@ def duckdb_source(table: LakeTable, snapshot: int | None = None) -> str:
     if table.format != "iceberg":
         # A file has all its columns, so the names of its folders are not read.
         pattern = _text(f"{table.path}/**/*.{table.format}")
-        return f"read_{table.format}({pattern}, union_by_name = true, hive_partitioning = false)"
+        by_name = ", union_by_name = true" if table.format == "parquet" else ""
+        return f"read_{table.format}({pattern}{by_name}, hive_partitioning = false)"
     if table.catalog:
         return f"lake.{_names(table.name, between='.')}" + (f" at (version => {snapshot})" if snapshot else "")
     return f"iceberg_scan({_text(table.path)}{f', snapshot_from_id = {snapshot}' if snapshot else ''})"
