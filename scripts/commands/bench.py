@@ -1,5 +1,5 @@
 """Measures the publisher beside Debezium, pg_recvlogical and the server's own limit, and a target beside Debezium's
-JDBC sink, PostgreSQL's own subscription and COPY. See docs/performance.md."""
+JDBC sink, PostgreSQL's own subscription, COPY and Iceberg's sink. See docs/performance.md."""
 
 import argparse
 import os
@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import nullcontext
 
 from benchmark import growth, latency, mysql, poll, report
+from benchmark.lake import growth as lake_growth
+from benchmark.lake import rates as lake_rates
 from benchmark.postgres import Bench
 from benchmark.runs import JAVA_OPTIONS, note
 from benchmark.target import backlogs
@@ -17,11 +19,14 @@ from benchmark.target import report as target_report
 from benchmark.works import WORKS
 from testbed import KafkaCluster, PostgresServer, debezium, tools
 from testbed.copies import SUBSCRIBER
+from testbed.lake.catalog import ICEBERG
 from testbed.process import run_script
 from testbed.shared import start_both
 
 TARGET_PARTS = [*backlogs.WORKS, "target-latency", "target-memory"]
-PARTS = [*WORKS, "mysql", "poll", "latency", "growth", *TARGET_PARTS]
+LAKE_PARTS = ["lake-rates", "lake-memory", "lake-commits"]
+GROUPS = {"target": TARGET_PARTS, "lake": LAKE_PARTS}
+PARTS = [*WORKS, "mysql", "poll", "latency", "growth", *TARGET_PARTS, *LAKE_PARTS]
 PAGE = tools.CHECKOUT / "docs/performance.md"
 
 POSTGRES = {"autovacuum": "off", "max_wal_size": "8GB", "shared_buffers": "512MB", "max_locks_per_transaction": 256}
@@ -36,14 +41,14 @@ def positive(text: str) -> float:
 
 def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
-    parts = f"{', '.join(PARTS)} (default: all); target for the last four; or micro alone"
+    parts = f"{', '.join(PARTS)} (default: all); target or lake for those that begin so; or micro alone"
     parser.add_argument("parts", nargs="*", metavar="PART", help=parts)
     parser.add_argument("--runs", type=int, choices=range(1, 10), default=3, metavar="N", help="of each (default: 3)")
     parser.add_argument("--scale", type=positive, default=1, help="multiplies all row counts and times (default: 1)")
-    parser.add_argument("--no-debezium", action="store_true", help="leave Debezium out")
+    parser.add_argument("--no-debezium", action="store_true", help="leave Debezium and the sinks out")
     parser.add_argument("--write", action="store_true", help="also put the results into docs/performance.md")
     options = parser.parse_args()
-    options.parts = [part for given in options.parts for part in (TARGET_PARTS if given == "target" else [given])]
+    options.parts = [part for given in options.parts for part in GROUPS.get(given, [given])]
     if options.parts != ["micro"] and (unknown := set(options.parts) - set(PARTS)):
         parser.error(f"there is no part {unknown.pop()}; choose from {', '.join(PARTS)}")
     options.parts = options.parts or PARTS
@@ -54,7 +59,7 @@ def throughput(bench: Bench, options: argparse.Namespace) -> report.Compared:
     works = [work.scaled(options.scale) for name, work in WORKS.items() if name in options.parts]
     rival = works and not options.no_debezium
     with debezium.Connect(bench.kafka, java_options=JAVA_OPTIONS) if rival else nullcontext() as connect:
-        if set(options.parts) - set(TARGET_PARTS):
+        if set(options.parts) - {*TARGET_PARTS, *LAKE_PARTS}:
             note("Warming up the broker, and Debezium: these runs do not count")
             bench.compare(WORKS["backlog"].scaled(options.scale), connect, count=1)
         return {work.title: (work.rows, bench.compare(work, connect)) for work in works}
@@ -119,6 +124,13 @@ def main() -> int:
     if set(options.parts) & set(TARGET_PARTS):
         for section in of_target(bench, options, seconds):
             found(**section)
+    if "lake-rates" in options.parts:
+        machine = setting(bench, f"Iceberg's sink {ICEBERG} and the target")
+        found(lake=f"{machine}\n\n{lake_rates.measure(bench, options.scale, not options.no_debezium)}")
+    if "lake-memory" in options.parts:
+        found(lake_memory=lake_growth.memory(bench, options.scale))
+    if "lake-commits" in options.parts:
+        found(lake_commits=lake_growth.commits(bench, options.scale))
     return 0
 
 

@@ -37,13 +37,13 @@ TUNED: Mapping[str, str] = {
 """A connector's settings for top speed."""
 
 
-def class_path(source: Source | None = "postgres") -> str:
+def class_path(source: Source | None = "postgres", version: str = tools.KAFKA_VERSION) -> str:
     """Connect, its file sink and Debezium's connector. Connect leads, so that its own Kafka libraries are used."""
     connect = tools.jars(
-        f"connect-{tools.KAFKA_VERSION}",
+        f"connect-{version}",
         "org.slf4j:slf4j-simple:1.7.36",
-        f"org.apache.kafka:connect-runtime:{tools.KAFKA_VERSION}",
-        f"org.apache.kafka:connect-json:{tools.KAFKA_VERSION}",
+        f"org.apache.kafka:connect-runtime:{version}",
+        f"org.apache.kafka:connect-json:{version}",
         "org.apache.kafka:connect-file:3.9.1",
     )
     parts = [str(Path(connect).with_name("slf4j-simple-1.7.36.jar")), connect]
@@ -100,11 +100,12 @@ class Connect:
         *,
         source: Source | None = "postgres",
         java_options: Sequence[str] = QUICK_START,
+        version: str = tools.KAFKA_VERSION,
     ) -> None:
         self.kafka = kafka
         self.folder = scratch("connect")
         self.url = f"http://127.0.0.1:{free_port()}"
-        self._java = [tools.java(), *java_options, "-Duser.timezone=UTC", "-cp", class_path(source)]
+        self._java = [tools.java(), *java_options, "-Duser.timezone=UTC", "-cp", class_path(source, version)]
         self._group = f"connect-{secrets.token_hex(4)}"
         self.offsets_topic = f"{self._group}-offset"
         self.settings: dict[str, object] = {

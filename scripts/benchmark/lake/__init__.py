@@ -1,0 +1,1 @@
+"""What `scripts/bench` measures of a lake. See docs/performance.md."""
