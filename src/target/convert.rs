@@ -296,6 +296,7 @@ mod tests {
             labels: vec!["a".into(), "b".into()],
             dialect,
             money_scale: 0,
+            takes_nul: dialect == Dialect::Mysql,
             is_inferred: false,
             is_native: false,
             is_narrowed: false,

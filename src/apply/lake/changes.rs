@@ -85,7 +85,7 @@ impl<'a> Changes<'a> {
 
     #[cold]
     fn route(&mut self, change: &RowChange, partition: &Partition) -> Result<Route> {
-        let mapping = Mapping::new(&change.shape, &partition.topic, self.settings, (&mut self.lake).traits())?;
+        let mapping = Mapping::new(&change.shape, &partition.topic, self.settings, Catalog::traits(&&mut self.lake))?;
         let (table, record) =
             self.lake.open_table(&mapping.shape.name, &mapping.partition_by, (&self.starts, partition))?;
         record.into_iter().for_each(|record| self.tables.adopt(record));

@@ -68,19 +68,16 @@ impl Lake {
     fn judge(&mut self, name: &TableName, table: &mut IcebergTable, starts: &Offsets) -> Result<Option<Progress>> {
         let (since, known) = (table.read_contents(&self.workspace)?, self.state.tables.get(name));
         let workspace = &mut self.workspace;
-        match &table.progress {
-            Some(Progress { target, .. }) if *target != workspace.name => {
-                if StateLog::new(target).read(&*workspace.store)?.is_some_and(|other| other.tables.contains_key(name)) {
-                    return Err(Error::stop(
-                        format!("target {target} writes table {name} too"),
-                        "give each its own table, or run `cdcPublisher teardown` for that one",
-                    ));
-                }
-            }
-            Some(progress) if progress.generation > workspace.generation && known.is_some() => {
+        if let Some(Progress { target, generation, .. }) = &table.progress {
+            let is_ours = *target == workspace.name;
+            if !is_ours && StateLog::new(target).read(&*workspace.store)?.is_some_and(|it| it.tables.contains_key(name)) {
+                return Err(Error::stop(
+                    format!("target {target} writes table {name} too"),
+                    "give each its own table, or run `cdcPublisher teardown` for that one",
+                ));
+            } else if is_ours && *generation > workspace.generation && known.is_some() {
                 return Err(state::overtaken());
             }
-            _ => {}
         }
         let progress = table.progress.clone().filter(|progress| progress.epoch >= workspace.epoch);
         let sequence = progress.as_ref().map_or(0, |progress| progress.sequence);

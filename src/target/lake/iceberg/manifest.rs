@@ -84,7 +84,8 @@ impl Entry {
         let columns = fields.iter().zip(&written.bounds).filter(|(field, _)| !field.is_list());
         let longest = if content == Content::Data { LONGEST_BOUND } else { usize::MAX };
         let mut statistics = vec![0];
-        let counts: [&dyn Fn(&Field, &Bounds) -> Option<u64>; 3] =
+        type Count<'a> = &'a dyn Fn(&Field, &Bounds) -> Option<u64>;
+        let counts: [Count<'_>; 3] =
             [&|_, _| Some(written.rows), &|_, it| Some(it.nulls), &|field, it| {
                 matches!(field.scalar, Scalar::Float | Scalar::Double).then_some(it.nans)
             }];
