@@ -105,10 +105,15 @@ def test_the_operations_shaping_and_a_target(request, source, make_publisher, ma
 
     assert "no log to go back in" in publisher.run("checkpoint", "reset", "--from", "slot", "--yes", code=2).stderr
     assert publisher.run("checkpoint", "show", "--json").json()["source"]["system"].endswith("(polled)")
-    publisher.run("teardown", "--yes")
+    publisher.run("checkpoint", "reset", "--from", "now", "--yes")
     publisher.catch_up()
     target.catch_up()
     assert target.rows("t", "id") == [(2,), (3,), (4,)]
+    db.sql("delete from t where id = 2")
+    publisher.run("teardown", "--yes")
+    publisher.catch_up()
+    target.catch_up()
+    assert target.rows("t", "id") == [(3,), (4,)]
 
 
 @pytest.mark.parametrize("layout", ["envelope", "debezium"])

@@ -5,7 +5,7 @@ from collections import Counter
 
 from faults.kinds import crash_at
 from polled import NOW, is_mysql, moment, news, poller
-from replaying import wait_for_problem
+from replaying import in_threads, wait_for_problem
 from sources import BOTH
 
 
@@ -68,11 +68,10 @@ def test_crashes_among_rows_of_one_timestamp(request, source, make_publisher):
             db.sql(f"insert into {table} values {', '.join(f'({key(number)}, {at})' for number in numbers)}")
 
     fill(range(rows), "'2020-01-01 00:00:00.000001'")
-    for chunk in (7, 20):
-        crash_at(publisher, "chunk-published", chunk)
-    publisher.catch_up()
-    fill(range(rows, 2 * rows), "'2020-01-01 00:00:00.000002'" if is_mysql(db) else NOW)
-    for chunk in (5, 17, 17):
+    crash_at(publisher, "chunk-published", 5)
+    # The snapshots go on beside the polls of these.
+    fill(range(rows, 2 * rows), "'2020-01-01 00:00:00.000002'")
+    for chunk in (7, 20, 20, 20):
         crash_at(publisher, "chunk-published", chunk)
     publisher.catch_up()
     for table in tables:
@@ -97,3 +96,43 @@ def test_wall_clock_times_that_come_twice(db, make_publisher):
     assert sorted(it.value["after"]["id"] for it in publisher.messages()) == [
         n for (n,) in db.sql("select id from t order by 1")
     ]
+
+
+@BOTH
+def test_a_row_that_never_rests_is_published_and_verified_and_no_state_of_it_twice(request, source, make_publisher):
+    db = request.getfixturevalue(source)
+    db.sql(f"create table t (id int primary key, n int, at {moment(db)}); insert into t values (1, 0, '2020-01-01')")
+    publisher = poller(make_publisher, db, {"poll.delay": "1s"}, t={"timestamp": "at"}).start()
+
+    def write(_, done):
+        with db.connect() as session:
+            while not done.wait(0.01):
+                session.cursor().execute(f"update t set n = n + 1, at = {NOW}")
+
+    with in_threads(write, 1):
+        publisher.wait_until(lambda: len(publisher.messages(settle=False)) > 2, "updates")
+        publisher.run("verify")
+    publisher.run("stop", "--drain")
+    states = [it.value["after"]["n"] for it in publisher.messages()]
+    assert states == sorted(set(states))
+    assert states[-1] == db.value("select n from t")
+
+
+@BOTH
+def test_a_start_in_the_past_by_two_columns_of_another_zone(request, source, make_publisher):
+    db = request.getfixturevalue(source)
+    kind = "datetime(6)" if is_mysql(db) else "timestamp"
+    db.sql(f"create table t (id int primary key, modified {kind}, created {kind} not null)")
+    now = datetime.datetime.now(datetime.timezone(datetime.timedelta(hours=9))).replace(tzinfo=None)
+    rows = [
+        (1, None, "2020-01-01 09:00:00"),
+        (2, None, "2020-01-01 09:00:00.000001"),
+        (3, now - datetime.timedelta(minutes=1), "2019-01-01"),
+        (4, now + datetime.timedelta(hours=1), "2019-01-01"),
+    ]
+    for row in rows:
+        db.sql("insert into t values (%s, %s, %s)", *row)
+    poll = {"timestamp": ["modified", "created"], "since": "2020-01-01T00:00:00Z"}
+    publisher = poller(make_publisher, db, {"poll.time_zone": "+09:00"}, t=poll)
+    publisher.catch_up()
+    assert news(publisher, "id") == {"t": ["insert 2", "insert 3"]}

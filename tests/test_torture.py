@@ -6,6 +6,7 @@ from faults import sabotage
 from faults.check import UNSENT, Seen, check
 from faults.kinds import CRASH_POINTS
 from faults.mysql import open_mariadb
+from faults.poll import run as polling
 from faults.postgres import open_postgres
 from faults.rig import Plan
 from faults.run import torture
@@ -47,6 +48,12 @@ def test_the_file_store_is_exact_and_a_snapshot_is_whole_through_crashes_in_mid_
         Plan("file", snapshot="chunks"), [*CRASHES, *COMMITS, "database-ends-session", "crash-chunk-published"]
     )
     assert verdict.copied > 3000
+
+
+def test_polling_loses_and_repeats_nothing_under_overlapping_writers(kafka, cleanup):
+    faults = ["crash-page-published", "crash-before-commit", "crash-after-commit", "database-cut"]
+    verdict = polling.torture(cleanup.enter_context(open_postgres()), kafka, Plan(), faults, seed=1).verdict
+    assert verdict.is_exact, str(verdict)
 
 
 def test_at_least_once_loses_nothing(run):

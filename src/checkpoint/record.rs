@@ -92,7 +92,7 @@ impl Checkpoint {
     }
 
     pub fn place(&self, format: &dyn TokenFormat) -> LogPlace {
-        let of_cursor = || LogPlace { server: None, offset: self.cursor.lsn, text: self.cursor.lsn.to_string() };
+        let of_cursor = || LogPlace { server: None, offset: self.cursor.lsn, text: format.name(self.cursor.lsn) };
         self.token.as_ref().and_then(|token| format.place(token)).unwrap_or_else(of_cursor)
     }
 

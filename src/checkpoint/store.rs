@@ -276,7 +276,7 @@ impl Saved {
     pub fn catch_up(&mut self, later: Checkpoint) {
         if later.tables_at != self.checkpoint.tables_at {
             tracing::warn!(
-                "the tables' latest states went with the checkpoint: an unfinished copy may repeat rows, and \
+                "the tables' latest states went with the checkpoint: a poll or an unfinished copy may repeat rows, and \
                  `cdcPublisher verify` shows whether a row still had to be read again"
             );
         }

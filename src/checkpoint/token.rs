@@ -35,6 +35,11 @@ pub trait TokenFormat: Sync {
         None
     }
 
+    /// For people: the place of a checkpoint that has no token.
+    fn name(&self, offset: LogOffset) -> String {
+        offset.to_string()
+    }
+
     /// A form of bounded size, for a message header that has no room for the whole token.
     fn shorten(&self, token: &ResumeToken) -> Option<ResumeToken> {
         Some(token.clone())

@@ -1,6 +1,6 @@
 """Compares what a consumer reads of polled tables with the database's ledger and tables."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from faults.check import Seen, Verdict, check_histories, check_positions
@@ -16,8 +16,8 @@ def check(
 ) -> Verdict:
     """The changes that count are the inserts of the tables that only grow, and the last state of every other row.
 
-    `began_by` is a stamp from when the publisher ran. A later row in a snapshot is one that its poll has lost, and an audit
-    has mended. Only of the table that is read whole is the audit meant to publish rows.
+    `began_by` is a stamp from when the publisher ran. A later row in a snapshot is one that its poll has lost, and an
+    audit has mended. Only of the table that is read whole is the audit meant to publish rows.
     """
     stored = {(table, key, row) for table, rows in tables.items() for key, row in rows}
     made = stored | {(it.table, it.id, it.row) for it in ledger if it.row and it.table in ONLY_INSERTS}
@@ -41,11 +41,11 @@ def check(
 
 
 def _replay(seen: Iterable[Seen]) -> set[State]:
-    rows: dict[tuple[str, int, int], Row | None] = {}
+    partitions: dict[tuple[str, int], dict[tuple[int, int], Row | None]] = defaultdict(dict)
     for message in seen:
+        rows = partitions[message[:2]]
         if message.op == "truncate":
-            rows = {key: row for key, row in rows.items() if key[0] != message.table}
+            rows.clear()
         else:
-            stamp = message.row.stamp if message.row and message.table in ONLY_INSERTS else 0
-            rows[message.table, message.id, stamp] = message.row
-    return {(table, key, row) for (table, key, _), row in rows.items() if row}
+            rows[message.id, message.row.stamp if message.row and message.table in ONLY_INSERTS else 0] = message.row
+    return {(table, key, row) for (table, _), rows in partitions.items() for (key, _), row in rows.items() if row}

@@ -60,8 +60,8 @@ def torture(
                 rig.pause(0.3, 0.05)
         rig.publisher.stop()
         # The writers have ended. It takes an audit to find their deletes.
-        for last in ("snapshot.max_rows_per_second=1000000", "audit.every=1s"):
-            rig.publisher.catch_up("--set", last, "--set", "poll.delay=0s", timeout=PATIENCE)
+        last = {"snapshot": {"max_rows_per_second": None, "chunk_rows": None}, "poll.delay": "0s", "audit.every": "1s"}
+        rig.publisher.configure(last).catch_up(timeout=5 * PATIENCE)
         seen = list(read(kafka.scan(*rig.publisher.topics()), rig.publisher.registry_url()))
         entries, heavy = list(ledger(source)), dict(rows(source, f"archive where {HEAVY}"))
         tables = {table: list(rows(source, table)) for table in TABLES} | {"heavy": list(heavy.items())}

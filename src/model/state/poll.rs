@@ -1,5 +1,7 @@
 //! How far a table has been polled. A stored format, as part of `TableState`.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,6 +23,9 @@ pub struct PollState {
     /// Whether the topic has had any row.
     pub has_rows: bool,
     pub copy: Option<PollCopy>,
+    /// The time and the digest of each row that has been published before the polls got to it.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub early: BTreeSet<(String, u64)>,
 }
 
 /// A place among a table's rows, in some order of columns.
@@ -48,6 +53,12 @@ pub struct PollCopy {
     /// The id or time that the polls had reached then. Later rows are left to them.
     pub until: Option<String>,
     pub after: Option<Place>,
+}
+
+impl PollCopy {
+    pub fn up_to(place: Option<&Place>, round: u32) -> Self {
+        Self { round, until: place.and_then(|place| place.values.first().cloned()), after: None }
+    }
 }
 
 impl Place {

@@ -10,7 +10,7 @@ use super::subject::{By, Subject, failed};
 use super::walk::{Walked, top};
 use crate::config::{Mode, Operation, Settings};
 use crate::error::{Error, Result};
-use crate::model::{Place, PollState, TableName, TableState, TableStates};
+use crate::model::{Place, PollCopy, PollState, TableName, TableState, TableStates};
 
 /// Of a longer `poll.delay`, a first snapshot waits only this much, and leaves the latest rows to the polls.
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
@@ -120,6 +120,7 @@ pub fn first_place(
 pub fn admit(subject: &Subject, place: Option<PollState>, state: &mut TableState) {
     let table = &subject.table;
     state.set_key(&Vec::from_iter(table.key.iter().map(|&place| table.columns[place].name.clone())));
+    let is_new = place.is_some();
     match (place, &mut state.poll) {
         (Some(place), Some(old)) => {
             tracing::info!("{} is polled by other columns than before, so it is copied again", table.name);
@@ -138,6 +139,13 @@ pub fn admit(subject: &Subject, place: Option<PollState>, state: &mut TableState
             }
         }
         (None, _) => {}
+    }
+    // A table without a key whose topic has rows is truncated first, and then needs those of the polls too.
+    if let Some(poll) = state.poll.as_mut().filter(|it| is_new && !(table.key.is_empty() && it.has_rows))
+        && subject.by() != By::Nothing
+        && state.snapshot.is_some()
+    {
+        poll.copy = Some(PollCopy::up_to(poll.after.as_ref(), state.round));
     }
 }
 

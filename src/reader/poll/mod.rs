@@ -3,13 +3,17 @@
 //! A message's position holds the database's time, in microseconds since 1970, up to which all tables have been
 //! polled. How far each table is stands in its own state.
 
+mod ahead;
 mod catalog;
 mod check;
+mod context;
+mod copy;
 mod database;
 mod inventory;
 mod known;
 mod link;
 mod polling;
+mod published;
 mod rounds;
 mod select;
 mod session;

@@ -6,12 +6,13 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 
 use super::catalog;
+use super::context::Context;
 use super::database::{Clock, Connection, Driver, OpenTransaction};
 use super::link::Link;
 use super::rounds::{Rounds, micros};
 use super::select::Sql;
 use super::subject::{By, Subject, failed};
-use super::turn::{Context, Polled};
+use super::turn::Polled;
 use super::walk::{Walked, top};
 use crate::cancel::Cancel;
 use crate::config::{Mode, Settings};

@@ -84,10 +84,10 @@ impl Sql<'_> {
         self.statement(format!("FROM {} WHERE {condition}", self.subject.relation.from), None)
     }
 
-    pub fn page(self, condition: &str, order: &[Term], limit: usize) -> String {
+    pub fn page(self, condition: &str, (order, descends): (&[Term], bool), limit: usize) -> String {
         let relation = &self.subject.relation;
         let hint = relation.key_hint.as_deref().filter(|_| order == self.subject.key_order()).unwrap_or_default();
-        let order = list(order.iter().map(|term| self.operand(term)));
+        let order = list(order.iter().map(|term| self.operand(term) + if descends { " DESC" } else { "" }));
         self.statement(format!("FROM {} {hint} WHERE {condition} ORDER BY {order}", relation.from), Some(limit))
     }
 

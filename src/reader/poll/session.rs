@@ -50,6 +50,14 @@ impl reader::LeaderLock for LeaderLock {
     }
 }
 
+fn no_log() -> Error {
+    Error::settings(
+        "a publisher that polls has no log to go back in",
+        "`cdcPublisher checkpoint reset --from now` begins at the present rows, and `cdcPublisher snapshot TABLE` \
+         publishes a table's rows again",
+    )
+}
+
 /// This file tells a teardown from the loss of the checkpoint.
 fn torn_down(settings: &Settings) -> PathBuf {
     settings.state_dir().join("torn-down")
@@ -153,14 +161,11 @@ impl<'a> reader::Session<'a> for Session<'a> {
     }
 
     fn retained_from(&self) -> Result<Option<Lsn>> {
-        Err(Error::settings(
-            "a publisher that polls has no log to go back in",
-            "`cdcPublisher snapshot TABLE` publishes a table's rows again",
-        ))
+        Err(no_log())
     }
 
-    fn keep_within_log(&self, _: &mut Checkpoint) -> Result<()> {
-        Ok(())
+    fn keep_within_log(&self, checkpoint: &mut Checkpoint) -> Result<()> {
+        if checkpoint.cursor.lsn == Lsn::default() { Err(no_log()) } else { Ok(()) }
     }
 
     fn require_continuity(&self, _: &Checkpoint) -> Result<()> {

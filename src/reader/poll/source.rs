@@ -3,21 +3,37 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use super::database::Driver;
 use super::session::{LeaderLock, Scan, Session};
 use super::tables::Polls;
 use super::{check, inventory, tail};
 use crate::cancel::Cancel;
+use crate::checkpoint::TokenFormat;
 use crate::config::{self, Settings};
 use crate::error::Result;
-use crate::model::{Findings, Table, TableName};
+use crate::model::{Findings, LogOffset, Table, TableName};
 use crate::reader::snapshot::Database;
 use crate::reader::{self, Checked, Inventory, ShowChange, Source};
 use crate::stats::Stats;
 
 pub struct Polling(pub &'static dyn Driver);
 
+struct Times;
+
+impl TokenFormat for Times {
+    fn name(&self, offset: LogOffset) -> String {
+        let time = Timestamp::from_microsecond(offset.0 as i64).ok().filter(|time| time.as_second() > 0);
+        time.map_or("the first poll".into(), |time| format!("the poll of {time}"))
+    }
+}
+
 impl Source for Polling {
+    fn tokens(&self) -> &'static dyn TokenFormat {
+        &Times
+    }
+
     fn take_lock(
         &self,
         settings: &Settings,

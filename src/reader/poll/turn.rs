@@ -1,45 +1,31 @@
 //! One table's share of the work: rows to read again, a poll, and a snapshot, each for a short while.
 //!
 //! Invariant: all reads go through one connection, and are published in their order, so no row goes back to an older
-//! value. A page reaches Kafka in the same transaction as the place after it. A snapshot takes only the rows up to the
-//! place that the polls had at its start, so the two share none.
+//! value. A page reaches Kafka in the same transaction as the place after it.
 
-use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
+use super::ahead::{Ahead, Look};
 use super::catalog::suspect;
+use super::context::{Context, limits};
 use super::known::Known;
-use super::link::Link;
-use super::rounds::{Round, Rounds, lowest_offset, micros, repeated_time};
-use super::select::{ALWAYS, Sql, all, any, predicate};
+use super::published::{Aim, Published};
+use super::rounds::{Round, lowest_offset, micros, repeated_time};
+use super::select::{ALWAYS, Sql};
 use super::subject::{By, Subject, failed};
-use super::walk::{Limits, Page, Walk, Walked, row_digest};
-use crate::cancel::Cancel;
-use crate::config::{Layout, Mode, Operation, Settings};
+use super::walk::{Page, Walk, Walked};
+use crate::config::{Layout, Mode, Operation};
 use crate::crash::crash_point;
 use crate::error::{Error, Kind, Result};
-use crate::model::{ColumnType, Op, PollCopy, PollState, RowKey, TableState, Value};
-use crate::rate::RateLimit;
+use crate::model::{Op, PollState, TableState};
 use crate::reader::Sink;
 use crate::stats::Stats;
 
 /// How long one table keeps the others waiting, unless a single statement takes longer.
 const TURN: Duration = Duration::from_millis(500);
-const KEYS_A_QUERY: usize = 256;
+/// A poll that takes longer is followed by no look at the rows that are being written.
+const LONGEST_POLL: Duration = Duration::from_secs(60);
 const DELETES_A_PAGE: usize = 10_000;
-
-/// What the turns of all tables share.
-pub struct Context<'a> {
-    pub settings: &'a Settings,
-    pub stats: &'a Stats,
-    pub link: Link<'a>,
-    pub rounds: Rounds,
-    pub rate: Option<RateLimit>,
-    /// The time that someone waits for all tables to reach.
-    pub goal: Option<i64>,
-    /// What the other tables' digests take.
-    pub known_bytes: usize,
-}
 
 pub struct Polled {
     pub subject: Subject,
@@ -47,50 +33,38 @@ pub struct Polled {
     pub reached: Option<i64>,
     pub described: Instant,
     /// The last round that it has been polled by.
-    taken: u64,
+    pub(super) taken: u64,
     pass: Option<Pass>,
     /// The walk of a snapshot, and the `round` of the table's state that it is for.
-    copy: Option<(Walk, u32)>,
+    pub(super) copy: Option<(Walk, u32)>,
     /// For a table that is read whole: the time that its snapshot stands for.
-    copied_at: Option<i64>,
-    rows: Published,
-}
-
-/// What is remembered of the published rows, beside the table's state.
-#[derive(Default)]
-pub struct Published {
-    /// None until it is known what the topic has.
-    known: Option<Known>,
-    sum: u64,
-    packed: Vec<u8>,
+    pub(super) copied_at: Option<i64>,
+    pub(super) rows: Published,
+    ahead: Ahead,
 }
 
 struct Pass {
     walk: Walk,
     aim: Aim,
     reaches: i64,
-}
-
-/// What becomes of the rows that a walk reads.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Aim {
-    /// Inserts and updates. A row with an id above this one is an insert.
-    News(Option<i64>),
-    Copy,
-    /// A whole table's poll.
-    All,
-    Differences,
-    /// Nothing is published: the digests are taken after a start.
-    Baseline,
-    /// Nor is here: the rows of a table without a key are added up, to see whether any has changed.
-    Probe,
+    look: Option<Look>,
 }
 
 impl Polled {
     pub fn new(subject: Subject, earlier: Option<Self>) -> Self {
         let earlier = earlier.filter(|it| it.subject.order_name() == subject.order_name());
         let (reached, rows) = earlier.map(|it| (it.reached, it.rows)).unwrap_or_default();
-        Self { subject, reached, described: Instant::now(), taken: 0, pass: None, copy: None, copied_at: None, rows }
+        Self {
+            subject,
+            reached,
+            described: Instant::now(),
+            taken: 0,
+            pass: None,
+            copy: None,
+            copied_at: None,
+            rows,
+            ahead: Ahead::default(),
+        }
     }
 
     pub fn known_bytes(&self) -> usize {
@@ -125,7 +99,13 @@ impl Polled {
         } else if context.settings.reader.mode != Mode::Snapshot {
             steps.push(self.poll(&poll, context, sink)?);
         }
-        let may_copy = poll.began == 0 || self.reached >= Some(poll.began);
+        // In the middle of a poll, the place may part rows of one time, which nothing tells apart without a key.
+        let is_parted = self.subject.table.key.is_empty()
+            && !is_whole
+            && context.settings.reader.mode != Mode::Snapshot
+            && poll.copy.as_ref().is_none_or(|copy| copy.round != state.round || copy.after.is_none())
+            && (self.is_polling() || self.taken == 0);
+        let may_copy = !is_parted && (poll.began == 0 || self.reached >= Some(poll.began));
         if state.snapshot.is_some() && may_copy && steps.iter().all(|&step| step != Walked::Changed) {
             steps.push(self.snapshot(context, sink)?);
         }
@@ -133,7 +113,7 @@ impl Polled {
         Ok(worst.unwrap_or(Walked::Wholly))
     }
 
-    fn state<'s>(&self, sink: &'s mut dyn Sink) -> Option<&'s TableState> {
+    pub(super) fn state<'s>(&self, sink: &'s mut dyn Sink) -> Option<&'s TableState> {
         sink.states().get(self.subject.name()).filter(|state| state.is_published() && state.poll.is_some())
     }
 
@@ -175,7 +155,12 @@ impl Polled {
         else {
             return Ok(Walked::Wholly);
         };
-        let walked = self.walk(&mut pass.walk, pass.aim, context, sink)?;
+        let mut walked = self.walk(&mut pass.walk, pass.aim, context, sink)?;
+        if let (Walked::Wholly, Some(look)) = (walked, &pass.look) {
+            let is_awaited = context.goal.is_some_and(|goal| goal <= pass.reaches);
+            let looked = self.ahead.publish(&self.subject, (look, is_awaited), context, sink)?;
+            walked = self.conclude(looked, pass.aim, sink)?;
+        }
         match (walked, pass.aim) {
             (Walked::Partly, _) => self.pass = Some(pass),
             (Walked::NotNow | Walked::Changed, _) => self.taken = 0,
@@ -201,14 +186,20 @@ impl Polled {
             return Ok(None);
         };
         let mut reaches = round.at() - timing.setback(by);
+        let mut look = None;
         self.taken = round.serial;
         let (operator, bound) = match by {
             By::Number => ("<=", round.highest.get(subject.name()).cloned().flatten()),
             By::Time { .. } => {
                 let (back, poll) = (timing.delay(by), &context.settings.poll);
                 let moment = round.at() - micros(back);
-                reaches -= if subject.has_local_time() { repeated_time(&round.clock, back, poll) } else { 0 };
-                ("<", Some(subject.time_text(moment, lowest_offset(&round.clock, back, poll))))
+                let repeated = if subject.has_local_time() { repeated_time(&round.clock, back, poll) } else { 0 };
+                let text = |moment| subject.time_text(moment, lowest_offset(&round.clock, back, poll));
+                let end = context.rounds.latest().unwrap_or(round).at() + repeated + micros(LONGEST_POLL);
+                let has_updates = !subject.table.key.is_empty() && subject.own.outbox.is_none();
+                look = has_updates.then(|| Look { bound: text(moment), end: text(end) });
+                reaches -= repeated;
+                ("<", Some(text(moment)))
             }
             By::Nothing if !round.is_regular && self.reached.is_some() && self.reached >= context.goal => {
                 return Ok(None);
@@ -226,7 +217,7 @@ impl Polled {
                 if aim == Aim::All && subject.table.key.is_empty() {
                     self.replace_rows(sink)?;
                 }
-                return Ok(Some(Pass { walk: self.whole_walk(), aim, reaches }));
+                return Ok(Some(Pass { walk: self.whole_walk(), aim, reaches, look: None }));
             }
         };
         let last = state.after.as_ref().filter(|place| place.tie.is_none()).and_then(|place| place.values.first());
@@ -238,7 +229,7 @@ impl Polled {
             .link
             .ask(sink, |connection| Ok(Sql { connection, subject }.bounded(operator, bound.as_deref())))??;
         let walk = Walk::ordered(condition, subject.poll_order(), state.after.clone());
-        Ok(Some(Pass { walk, aim: Aim::News(state.highest), reaches }))
+        Ok(Some(Pass { walk, aim: Aim::News(state.highest), reaches, look }))
     }
 
     /// Makes way for all rows of a table without a key. A topic that takes no truncates only grows.
@@ -250,7 +241,7 @@ impl Polled {
         sink.settle()
     }
 
-    fn empty(&mut self, truncates: bool, sink: &mut dyn Sink) -> Result<()> {
+    pub(super) fn empty(&mut self, truncates: bool, sink: &mut dyn Sink) -> Result<()> {
         if truncates {
             sink.snapshot_row(&self.subject.table, Op::Truncate, None)?;
         }
@@ -277,132 +268,13 @@ impl Polled {
         }
     }
 
-    fn snapshot(&mut self, context: &mut Context<'_>, sink: &mut dyn Sink) -> Result<Walked> {
-        let round_of = |state: &TableState| state.snapshot.as_ref().map(|_| state.round);
-        let Some(round) = self.state(sink).and_then(round_of) else { return Ok(Walked::Wholly) };
-        let mut walk = match self.copy.take().filter(|(_, begun)| *begun == round) {
-            Some((walk, _)) => walk,
-            None => match self.begin_copy(context, sink)? {
-                Some(walk) => walk,
-                None => return Ok(Walked::Partly),
-            },
-        };
-        if self.state(sink).and_then(round_of) != Some(round) {
-            return Ok(Walked::Partly);
-        }
-        let walked = self.walk(&mut walk, Aim::Copy, context, sink)?;
-        if walked == Walked::Partly {
-            self.copy = Some((walk, round));
-        }
-        if walked != Walked::Wholly || self.state(sink).and_then(round_of) != Some(round) {
-            return Ok(walked);
-        }
-        let (name, by_cursor) = (self.subject.name(), self.copies_by_cursor());
-        sink.states().edit(name, |state| {
-            let copy = state.poll.as_mut().and_then(|poll| poll.copy.as_mut());
-            let is_at_nulls = |copy: &PollCopy| copy.after.as_ref().is_some_and(|place| place.values.is_empty());
-            if let Some(copy) = copy.filter(|copy| by_cursor && !is_at_nulls(copy)) {
-                return copy.after = Some(Walk::first_digest());
-            }
-            context.stats.snapshot_progress(name, state.snapshot.as_ref().map_or(0, |it| it.rows), None, true);
-            state.poll.iter_mut().for_each(|poll| (poll.copy, poll.began) = (None, 0));
-            state.finish_snapshot();
-        });
-        if self.subject.by() == By::Nothing {
-            (self.reached, self.taken) = (self.copied_at.take(), context.rounds.latest().map_or(0, |it| it.serial));
-        }
-        sink.settle().map(|()| Walked::Partly)
-    }
-
-    /// Without a key to go by, the rows that have a cursor come first, and then those that have none.
-    fn copies_by_cursor(&self) -> bool {
-        self.subject.relation.key_order.is_empty() && self.subject.by() != By::Nothing
-    }
-
-    /// Begins the snapshot, or goes on with one. None if it is no longer wanted.
-    fn begin_copy(&mut self, context: &mut Context<'_>, sink: &mut dyn Sink) -> Result<Option<Walk>> {
-        sink.admit(&self.subject.table)?;
-        let Some(TableState { snapshot: Some(snapshot), poll: Some(poll), round, gap, .. }) = self.state(sink).cloned()
-        else {
-            return sink.settle().map(|()| None);
-        };
-        let is_resumable = !self.subject.relation.key_order.is_empty() || self.copies_by_cursor();
-        let copy = match poll.copy.filter(|copy| copy.round == round && is_resumable) {
-            Some(copy) => copy,
-            None => {
-                if snapshot.filter.is_none() && (gap || self.subject.table.key.is_empty()) {
-                    self.empty(gap || poll.has_rows, sink)?;
-                }
-                self.copied_at = context.rounds.latest().map(|round| round.at()).filter(|_| snapshot.filter.is_none());
-                let until = poll.after.and_then(|place| place.values.into_iter().next());
-                let copy = PollCopy { round, until, after: None };
-                sink.states().edit(self.subject.name(), |state| {
-                    state.gap &= snapshot.filter.is_some();
-                    state.snapshot.iter_mut().for_each(|snapshot| snapshot.rows = 0);
-                    state.poll.iter_mut().for_each(|poll| poll.copy = Some(copy.clone()));
-                });
-                copy
-            }
-        };
-        sink.settle()?;
-        let (subject, by_cursor) = (&self.subject, self.copies_by_cursor());
-        let takes_all = context.settings.reader.mode == Mode::Snapshot || subject.by() == By::Nothing;
-        context.link.ask(sink, |connection| {
-            let sql = Sql { connection, subject };
-            let passed = if takes_all { sql.has_cursor() } else { sql.bounded("<=", copy.until.as_deref()) };
-            let only = |rows| all([rows, predicate(snapshot.filter.as_deref())]);
-            Ok(Some(match copy.after {
-                Some(place) if place.values.is_empty() => {
-                    Walk::ordered(only(sql.lacks_cursor()), (vec![], false), Some(place))
-                }
-                after if by_cursor => Walk::ordered(only(passed), subject.poll_order(), after),
-                after if is_resumable => {
-                    Walk::ordered(only(any([passed, sql.lacks_cursor()])), (subject.key_order(), true), after)
-                }
-                _ => Walk::at_once(only(passed)),
-            }))
-        })?
-    }
-
-    fn reread(&mut self, state: &TableState, context: &mut Context<'_>, sink: &mut dyn Sink) -> Result<Walked> {
-        let keys = Vec::from_iter(state.reread_keys.iter().take(KEYS_A_QUERY).cloned());
-        let (subject, table) = (&self.subject, self.subject.table.clone());
-        let condition = context.link.ask(sink, |connection| Ok(Sql { connection, subject }.keys(&keys)))??;
-        let (mut missing, limits) = (BTreeSet::from_iter(keys.iter().cloned()), limits(context, None));
-        let is_suspect = |key: &RowKey| state.suspect_keys.contains(key);
-        let walked = context.link.read(
-            sink,
-            |connection, deliver| Walk::at_once(condition).run(connection, subject, (limits, Instant::now()), deliver),
-            |sink, page| {
-                page.each(|row| {
-                    // The table's `where` may leave the row out, which the topic has.
-                    let key = table.key_of(row).filter(|key| missing.remove(key));
-                    if let Some(key) = key.filter(|key| is_suspect(key) && subject.own.filter.is_some()) {
-                        sink.snapshot_row(&table, Op::Delete, Some(&table.key_row(&key)))?;
-                    }
-                    Ok(())
-                })?;
-                self.rows.publish(subject, &page, Aim::All, sink)?;
-                sink.settle()
-            },
-        )?;
-        if walked != Ok(Walked::Wholly) {
-            return self.conclude(walked, Aim::All, sink);
-        }
-        for key in &missing {
-            let was_known = self.rows.known.as_mut().is_some_and(|known| known.remove(key));
-            if was_known || is_suspect(key) {
-                sink.snapshot_row(&table, Op::Delete, Some(&table.key_row(key)))?;
-            }
-        }
-        sink.states().edit(&table.name, |state| {
-            keys.iter().for_each(|key| _ = (state.reread_keys.remove(key), state.suspect_keys.remove(key)));
-            state.poll.iter_mut().zip(&self.rows.known).for_each(|(poll, known)| poll.sum = known.sum);
-        });
-        sink.settle().map(|()| Walked::Partly)
-    }
-
-    fn walk(&mut self, walk: &mut Walk, aim: Aim, context: &mut Context<'_>, sink: &mut dyn Sink) -> Result<Walked> {
+    pub(super) fn walk(
+        &mut self,
+        walk: &mut Walk,
+        aim: Aim,
+        context: &mut Context<'_>,
+        sink: &mut dyn Sink,
+    ) -> Result<Walked> {
         let (subject, ended, rate) = (&self.subject, context.link.ended.clone(), context.rate.take());
         let limits = limits(context, rate.as_ref().filter(|_| aim == Aim::Copy).map(|rate| (rate, &ended)));
         let (stats, room) = (context.stats, (context.settings.memory_limit / 2).saturating_sub(context.known_bytes));
@@ -431,7 +303,7 @@ impl Polled {
     }
 
     /// A snapshot with a predicate that the database refuses is given up, or no start would get past it.
-    fn conclude(&mut self, walked: Result<Walked>, aim: Aim, sink: &mut dyn Sink) -> Result<Walked> {
+    pub(super) fn conclude(&mut self, walked: Result<Walked>, aim: Aim, sink: &mut dyn Sink) -> Result<Walked> {
         let (name, Err(error)) = (self.subject.name(), walked.clone()) else { return walked };
         let is_filtered = |state: &TableState| state.snapshot.as_ref().is_some_and(|it| it.filter.is_some());
         if error.kind == Kind::Stop && aim == Aim::Copy && self.state(sink).is_some_and(is_filtered) {
@@ -443,44 +315,6 @@ impl Polled {
             sink.table_failed(name, failed(name, error))?;
         }
         Ok(Walked::NotNow)
-    }
-}
-
-impl Published {
-    fn publish(&mut self, subject: &Subject, page: &Page, aim: Aim, sink: &mut dyn Sink) -> Result<()> {
-        let (table, id_column, mut highest) = (&subject.table, subject.id_column(), None);
-        let adds_up = subject.poll.only_changes && table.key.is_empty();
-        let is_version = subject.number.is_some_and(|place| table.columns[place].kind == ColumnType::Bytes);
-        let only_inserts =
-            table.key.is_empty() || subject.time.is_empty() && !is_version || subject.own.outbox.is_some();
-        let (mut has_rows, mut fault) = (false, None);
-        page.each(|row| {
-            let id = id_column.and_then(|place| whole_number(row[place]));
-            highest = highest.max(id);
-            if adds_up {
-                self.sum = self.sum.wrapping_add(row_digest(row, &mut self.packed));
-            }
-            let op = match (aim, &mut self.known) {
-                (Aim::News(floor), _) => Ok(Some(if only_inserts || id > floor { Op::Insert } else { Op::Update })),
-                (Aim::Differences, Some(known)) => known.compare(table, row),
-                (Aim::Baseline, Some(known)) => known.note(table, row).map(|_| None),
-                (Aim::Copy | Aim::All, Some(known)) => known.note(table, row).map(|_| Some(Op::Snapshot)),
-                (Aim::Copy | Aim::All, None) => Ok(Some(Op::Snapshot)),
-                (Aim::Differences | Aim::Baseline | Aim::Probe, _) => Ok(None),
-            };
-            let Ok(Some(op)) = op.map_err(|error| fault = Some(error)) else { return Ok(()) };
-            has_rows = true;
-            sink.snapshot_row(table, op, Some(row))
-        })?;
-        if let Some(error) = fault {
-            sink.table_failed(&table.name, error)?;
-        }
-        let sum = self.known.as_ref().map_or(self.sum, |known| known.sum);
-        sink.states().revise(&table.name, |state| {
-            let Some(poll) = state.poll.as_mut().filter(|_| has_rows) else { return };
-            (poll.highest, poll.sum, poll.has_rows) = (poll.highest.max(highest), sum, true);
-        });
-        Ok(())
     }
 }
 
@@ -497,15 +331,6 @@ fn advance(subject: &Subject, page: &Page, aim: Aim, state: &mut TableState, sta
         }
         _ => {}
     }
-}
-
-fn limits<'a>(context: &Context<'_>, rate: Option<(&'a RateLimit, &'a Cancel)>) -> Limits<'a> {
-    let rows = context.settings.snapshot.chunk_rows.min(rate.map_or(usize::MAX, |(rate, _)| rate.burst()));
-    Limits { rows, bytes: context.settings.memory_limit / 32, rate }
-}
-
-fn whole_number(value: Value<'_>) -> Option<i64> {
-    if let Value::Text(text) = value { str::from_utf8(text).ok()?.parse().ok() } else { None }
 }
 
 fn too_many_rows(subject: &Subject) -> Error {

@@ -53,6 +53,7 @@ pub struct Walk {
     condition: String,
     order: Vec<Term>,
     is_unique: bool,
+    descends: bool,
     after: Option<Place>,
     limit: usize,
 }
@@ -75,7 +76,7 @@ impl Page {
 
 impl Walk {
     pub fn ordered(condition: String, (order, is_unique): (Vec<Term>, bool), after: Option<Place>) -> Self {
-        Self { condition, order, is_unique, after, limit: FIRST_ROWS }
+        Self { condition, order, is_unique, descends: false, after, limit: FIRST_ROWS }
     }
 
     /// From here a walk without an order goes by the rows' digests, which takes a scan for each page.
@@ -86,6 +87,11 @@ impl Walk {
     /// In one statement, which cannot be resumed.
     pub fn at_once(condition: String) -> Self {
         Self::ordered(condition, (Vec::new(), false), None)
+    }
+
+    /// The rows with the highest values. Only its first page can be read.
+    pub fn newest(condition: String, term: Term, limit: usize) -> Self {
+        Self { descends: true, limit, ..Self::ordered(condition, (vec![term], true), None) }
     }
 
     /// For a caller that knows how many rows fit its first page.
@@ -138,9 +144,10 @@ impl Walk {
         limits: Limits<'_>,
         deliver: Deliver<'_>,
     ) -> Result<Walked> {
-        let (sql, limit) = (Sql { connection, subject }, self.limit.min(limits.rows));
+        let (sql, limit) =
+            (Sql { connection, subject }, self.limit.min(if self.descends { usize::MAX } else { limits.rows }));
         let after = self.after.as_ref().map_or(ALWAYS.into(), |place| sql.after(&self.order, &place.values));
-        let statement = sql.page(&all([self.condition.clone(), after]), &self.order, limit);
+        let statement = sql.page(&all([self.condition.clone(), after]), (&self.order, self.descends), limit);
         let (mut page, mut bytes, mut is_cut) = (Page::default(), 0, false);
         let is_read = connection.read(&subject.relation, &statement, &mut |rows| {
             is_cut |= bytes >= limits.bytes && rows.count() > 0;
