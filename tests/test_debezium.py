@@ -123,6 +123,27 @@ def test_the_layout_is_read_by_consume_and_follows_the_version(db, make_publishe
     assert not [name for name in messages[0]["headers"] if name.startswith("__debezium")]
 
 
+def test_a_snapshot_at_every_start_keeps_to_its_tables_and_rows(db, connector):
+    db.sql("""create table a (id int primary key); create table b (like a including all);
+              create table c (like a including all);
+              insert into a values (1); insert into b values (1), (2); insert into c values (1)""")
+    config = {
+        "snapshot.mode": "always",
+        "snapshot.include.collection.list": "public.[ab]",
+        "snapshot.select.statement.overrides": "public.b",
+        "snapshot.select.statement.overrides.public.b": "select * from public.b where id > 1 order by id;",
+    }
+    publisher = connector(PLAIN | config)
+
+    def published():
+        publisher.catch_up()
+        return sorted((it.topic[-1], it.value["op"], it.key["id"]) for it in publisher.new_messages())
+
+    assert published() == [("a", "r", 1), ("b", "r", 2)]
+    db.sql("insert into b values (0); insert into c values (2)")
+    assert published() == [("a", "r", 1), ("b", "c", 0), ("b", "r", 2), ("c", "c", 2)]
+
+
 def test_an_outbox_cannot_name_an_internal_topic(db, connector):
     db.sql("create table box (id int primary key, aggregatetype text, aggregateid text, payload text)")
     outbox = {"type": "io.debezium.transforms.outbox.EventRouter", "route.topic.replacement": "${routedByValue}"}
@@ -175,11 +196,11 @@ def test_keys_that_would_change_the_data_are_refused_together(connector):
         "table.include.list": "(?!public.audit).*",
         "value.converter": "io.confluent.connect.protobuf.ProtobufConverter",
         "time.precision.mode": "exact",
-        "transforms.a.type": "io.debezium.transforms.ByLogicalTableRouter",
+        "transforms.a.type": "io.debezium.transforms.ContentBasedRouter",
         "transforms.b.drop.fields.header.name": "Changed",
     }
     others = {"transforms": "a,b", "transforms.b.type": "io.debezium.transforms.ExtractNewRecordState"}
-    others["column.mask.hash.SHA-256.with.salt.CzQMA"] = "public.t.a"
+    others["column.mask.hash.MD2.with.salt.CzQMA"] = "public.t.a"
     error = connector(refused | others).catch_up(code=2).stderr
     assert [key for key in [*refused, "with.salt.<hidden>"] if f"{key} is refused" not in error] == []
     assert "CzQMA" not in error

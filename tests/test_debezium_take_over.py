@@ -1,6 +1,7 @@
 """Going on from offsets of the forms that Debezium leaves. `scripts/debezium take-over` does it with the real one."""
 
 import json
+import re
 
 import pytest
 from confluent_kafka import Producer
@@ -74,6 +75,14 @@ def test_a_change_that_begins_where_the_last_commit_ends_is_not_lost(db, stopped
     (lsn, _), (_, xid) = stopped.log("I")[1], stopped.log("C")[0]
     stopped.leave(lsn=lsn, lsn_proc=lsn, lsn_commit=stopped.log("C")[0][0], txId=xid)
     assert stopped.published() == [2]
+
+
+def test_the_columns_whose_fields_would_differ_are_named(db, stopped):
+    db.sql("insert into t values (1); alter table t add at pg_lsn, add spans interval[], add words text[], add n name")
+    [(lsn, xid)] = stopped.log("C")
+    stopped.leave(lsn=lsn, lsn_proc=lsn, lsn_commit=lsn, txId=xid)
+    named = re.findall(r'column "(\w+)" of public.t has the type', stopped.publisher.catch_up().stderr)
+    assert named == ["at", "spans", "n"]
 
 
 def test_an_offset_that_cannot_be_trusted_is_refused(db, stopped, kafka):

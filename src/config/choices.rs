@@ -53,7 +53,7 @@ choices! {
     OnGap { Stop, Continue }
     Binary { Bytes, Base64, Hex }
     LogicalType { Date, Decimal, TimeMillis, TimeMicros, TimestampMillis, TimestampMicros }
-    Form { WithSchema, Plain, Text }
+    Form { WithSchema, Plain, Text, Number, WithSchemaId }
     Times { Adaptive, AdaptiveTimeMicroseconds, Connect, Isostring, Microseconds, Nanoseconds }
     BinaryMode { Bytes, Base64, Base64UrlSafe, Hex }
     Unsigned { Long, Precise }
@@ -62,6 +62,12 @@ choices! {
     UnknownTypes { Text, Bytes }
     Adjustment { None, Avro, AvroUnicode }
     Deletes { Null, Tombstone, Drop, Rewrite }
+    CastType { String, Boolean, Int8, Int16, Int32, Int64, Float32, Float64 }
+    TimeForm { String, Unix, Date, Time, Timestamp }
+    UnixUnit { Milliseconds, Seconds, Microseconds, Nanoseconds }
+    HashAlgorithm { Sha256, Md5, Sha1, Sha224, Sha384, Sha512 }
+    ApicurioIds { Global, Content }
+    SchemaId { Usual, Long, Header }
     ReadFrom { All, Kafka, File }
     Store { Kafka, File }
     LogLevel { Info, Error, Warn, Debug, Trace }

@@ -7,24 +7,32 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::choices::*;
-use super::debezium_steps::TransformStep;
-use super::{WholeMatch, units};
+use super::transform_steps::TransformStep;
+use super::{Secret, WholeMatch, units};
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default)]
 pub struct Debezium {
     /// Debezium's `topic.prefix`, which begins the names of schemas and is `source.name`.
     pub server: String,
+    /// What stands between that, the schema and the table in the names of schemas.
+    pub delimiter: String,
     /// What `source.db` says for PostgreSQL. Unset: the database that `reader.url` names.
     pub database: Option<String>,
     /// The release of Debezium whose envelope is written, and which `source.version` names: 2.0 or later.
     pub version: Release,
-    /// A key that is not Avro is JSON beside its schema, plain JSON, or text as Connect's `StringConverter` writes it.
+    /// A key that is not Avro is JSON beside its schema, plain JSON, text as Connect's `StringConverter` writes it,
+    /// the bytes of a number as its `IntegerConverter` does, or JSON beside its schema's id as Apicurio's `ExtJsonConverter` does.
     pub key_form: Form,
     /// The same for a value that is not Avro.
     pub value_form: Form,
     /// The same for headers. Their `text` is that of Connect's `SimpleHeaderConverter`.
     pub header_form: Form,
+    /// Where Avro has its schema's id: as `formatter.framing` says, or as Apicurio's converter has it, in a prefix of eight bytes
+    /// or in a header.
+    pub schema_id: SchemaId,
+    /// Write each change as a CloudEvent, as Debezium's `CloudEventsConverter` does.
+    pub cloud_events: Option<CloudEvents>,
     /// In JSON keys, write decimals as numbers and not as base64.
     pub key_numbers: bool,
     /// The same for JSON values.
@@ -61,8 +69,14 @@ pub struct Debezium {
     pub exclude_columns: Option<WholeMatch>,
     /// Text columns whose every value, NULL too, is replaced by `length` asterisks. The first that matches counts.
     pub stars: Vec<ColumnLength>,
+    /// Text columns whose values are replaced by a salted hash. The first that matches counts.
+    pub hashes: Vec<ColumnHash>,
     /// Text columns that are cut to `length` characters.
     pub cut: Vec<ColumnLength>,
+    /// The schemas of the columns whose `schema.table.column` matches this regular expression name the database's type.
+    pub typed_columns: Option<WholeMatch>,
+    /// The same, for the columns whose `schema.table.type` matches.
+    pub typed_types: Option<WholeMatch>,
     /// The topic of each transaction's BEGIN and END. Unset: there are none, and `transaction` is null.
     pub transaction_topic: Option<String>,
     /// The topic of heartbeats. Unset: there are none.
@@ -71,7 +85,7 @@ pub struct Debezium {
     #[serde(with = "units::duration")]
     #[schemars(with = "String", extend("format" = "duration"))]
     pub heartbeat_every: Duration,
-    /// Connect's transforms, in order. Each has `topics` or `except_topics` if it likes, and one of the other keys.
+    /// Connect's transforms, in order: see [Kafka Connect](connect.md#transforms). Each has a condition if it likes, and one of the other keys.
     #[serde(rename = "transform")]
     pub transforms: Vec<TransformStep>,
     /// The stopped connector to go on from, if there is no checkpoint yet and its slot, or for MySQL its offset, is found.
@@ -82,11 +96,14 @@ impl Default for Debezium {
     fn default() -> Self {
         Self {
             server: "{name}".into(),
+            delimiter: ".".into(),
             database: None,
             version: "3.7.1.Final".to_owned().try_into().expect("it is a release"),
             key_form: Form::WithSchema,
             value_form: Form::WithSchema,
             header_form: Form::Text,
+            schema_id: SchemaId::Usual,
+            cloud_events: None,
             key_numbers: false,
             value_numbers: false,
             times: Times::Adaptive,
@@ -105,7 +122,10 @@ impl Default for Debezium {
             columns: None,
             exclude_columns: None,
             stars: Vec::new(),
+            hashes: Vec::new(),
             cut: Vec::new(),
+            typed_columns: None,
+            typed_types: None,
             transaction_topic: None,
             heartbeat_topic: None,
             heartbeat_every: Duration::from_secs(10),
@@ -122,6 +142,39 @@ pub struct ColumnLength {
     /// In characters.
     #[schemars(range(max = 1_000_000))]
     pub length: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+pub struct ColumnHash {
+    /// A regular expression for `schema.table.column`.
+    pub columns: WholeMatch,
+    /// The hash, which is written in hexadecimal digits and cut to the column's length.
+    #[serde(default)]
+    pub algorithm: HashAlgorithm,
+    /// What is hashed before the value.
+    pub salt: Secret,
+    /// Hash the text as Java serializes it, which Debezium does unless its key has `v2`.
+    #[serde(default)]
+    pub serialized: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default)]
+pub struct CloudEvents {
+    /// Write `data` as Avro, also in an event of JSON. Otherwise it follows `formatter.encoding` and `value_form`.
+    pub avro_data: bool,
+    /// What `dataschema` begins with, for Avro. Unset: `registry.url`.
+    pub registry: Option<String>,
+    /// Add the op, the source block and the transaction as attributes that begin with `iodebezium`.
+    pub extensions: bool,
+    /// The name of the events' Avro schema. Unset: `{server}.{database}.CloudEvents.Envelope`.
+    pub schema_name: Option<String>,
+}
+
+impl Default for CloudEvents {
+    fn default() -> Self {
+        Self { avro_data: false, registry: None, extensions: true, schema_name: None }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::{
-    Arcion, Checkpoint, Connector, DatabaseKind, Debezium, Delivery, Formatter, Informatica, Secret, Settings,
-    TableBlock, TableSettings,
+    ApicurioIds, Arcion, Checkpoint, Connector, DatabaseKind, Debezium, Delivery, Formatter, Informatica, Secret,
+    Settings, TableBlock, TableSettings,
 };
 use crate::model::{Change, Dialect, Op, TableName};
 
@@ -61,7 +61,8 @@ pub struct FormatSettings<'a> {
     pub table_blocks: &'a [TableBlock],
     /// The checkpoint's and the built-in registry's.
     pub internal_topics: [&'a str; 2],
-    pub has_outside_registry: bool,
+    pub outside_registry: Option<&'a str>,
+    pub apicurio_ids: Option<ApicurioIds>,
 }
 
 /// The one whose messages the `debezium` layout writes.
@@ -117,7 +118,8 @@ impl Settings {
             connector,
             table_blocks,
             internal_topics: [&self.checkpoint.topic, &self.registry.topic],
-            has_outside_registry: self.registry.url.is_some(),
+            outside_registry: self.registry.url.as_deref(),
+            apicurio_ids: self.registry.apicurio,
         }
     }
 }

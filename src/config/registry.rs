@@ -12,7 +12,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::origins::{Given, Origins};
-use super::{Secret, Source, SubjectStrategy};
+use super::{ApicurioIds, Secret, Source, SubjectStrategy};
 use crate::error::Result;
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -21,6 +21,8 @@ pub struct Registry {
     /// A Confluent-compatible registry: its URL, or the URLs of its servers with commas between them. A login in a URL
     /// counts as `username` and `password`. Unset: the built-in registry.
     pub url: Option<String>,
+    /// Use Apicurio Registry's own API, at a `url` that ends in `/apis/registry/v2`, and this kind of its ids in messages.
+    pub apicurio: Option<ApicurioIds>,
     /// The user for basic authentication.
     pub username: Option<String>,
     /// That user's password.
@@ -79,6 +81,7 @@ impl Default for Registry {
     fn default() -> Self {
         Self {
             url: None,
+            apicurio: None,
             username: None,
             password: None,
             token: None,

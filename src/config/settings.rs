@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::choices::*;
 use super::{
-    Arcion, Audit, Checkpoint, Connector, Consumer, Debezium, Formatter, Informatica, Poll, Reader, Registry, Secret,
-    TableBlock, TableSettings, Target, units,
+    Arcion, Audit, Checkpoint, Connector, Consumer, Debezium, Formatter, Informatica, Pattern, Poll, Reader, Registry,
+    Secret, TableBlock, TableSettings, Target, units,
 };
 use crate::model::TableName;
 
@@ -93,6 +93,11 @@ impl Settings {
         self.formatter.layout == layout || self.table_blocks.iter().any(|block| block.layout == Some(layout))
     }
 
+    /// Whether a start copies all rows of a table that has never been copied.
+    pub fn copies_at_start(&self, table: &TableName) -> bool {
+        self.reader.mode != Mode::Realtime && self.snapshot.includes(table) && self.snapshot.filter(table).is_none()
+    }
+
     pub fn table(&self, name: &TableName) -> TableSettings {
         TableSettings::of(name, &self.connector, &self.formatter, &self.table_blocks)
     }
@@ -150,11 +155,45 @@ pub struct Snapshot {
     /// The most rows copied in a second, by all connections together. Unset: no limit.
     #[schemars(range(min = 1))]
     pub max_rows_per_second: Option<u64>,
+    /// Patterns of the tables that a first start copies. The others are only streamed. Unset: all.
+    pub tables: Vec<Pattern>,
+    /// Tables of which a first start copies only some rows. They need a key. The first that matches counts.
+    pub rows: Vec<SomeRows>,
+    /// Copy the tables again at every start of the program.
+    pub every_start: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+pub struct SomeRows {
+    /// A `schema.table` pattern.
+    #[serde(rename = "match")]
+    pub pattern: Pattern,
+    /// A condition in the database's own SQL.
+    #[serde(rename = "where")]
+    pub filter: String,
+}
+
+impl Snapshot {
+    pub fn includes(&self, table: &TableName) -> bool {
+        self.tables.is_empty() || self.tables.iter().any(|pattern| pattern.matches(table))
+    }
+
+    pub fn filter(&self, table: &TableName) -> Option<&str> {
+        self.rows.iter().find(|rows| rows.pattern.matches(table)).map(|rows| &*rows.filter)
+    }
 }
 
 impl Default for Snapshot {
     fn default() -> Self {
-        Self { method: SnapshotMethod::Chunks, threads: 2, chunk_rows: 20_000, max_rows_per_second: None }
+        Self {
+            method: SnapshotMethod::Chunks,
+            threads: 2,
+            chunk_rows: 20_000,
+            max_rows_per_second: None,
+            tables: Vec::new(),
+            rows: Vec::new(),
+            every_start: false,
+        }
     }
 }
 

@@ -124,8 +124,10 @@ impl Loader<'_> {
         let secrets = secrets.into_iter().map(|(key, secret)| (key.to_owned(), secret.map_or("", Secret::expose)));
         let properties =
             connector.properties.iter().map(|(key, value)| (format!("connector.properties.{key}"), &**value));
+        let salts = (0..).zip(&settings.debezium.hashes);
+        let salts = salts.map(|(place, rule)| (format!("debezium.hashes[{place}].salt"), rule.salt.expose()));
         if let Some((key, _)) =
-            secrets.chain(registry.secrets()).chain(properties).find(|(_, value)| value.contains(HIDDEN))
+            secrets.chain(registry.secrets()).chain(properties).chain(salts).find(|(_, value)| value.contains(HIDDEN))
         {
             let cause = format!("{key} holds {HIDDEN}, which `config` prints in a secret's place");
             return Err(origins.error(&key, cause, "put the secret there, or ${VAR} or ${file:PATH}"));

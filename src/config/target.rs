@@ -13,8 +13,8 @@ use wildmatch::WildMatch;
 use super::lake_store::{Hdfs, Kerberos, S3};
 use super::reader::yes;
 use super::{
-    Compatibility, DeleteFiles, FileNames, LakeFormat, OnError, OnGap, PartitionRule, Secret, TargetMode, WholeMatch,
-    lake, units,
+    Compatibility, DeleteFiles, FileNames, LakeFormat, OnError, OnGap, PartitionRule, Secret, TargetMode,
+    TransformStep, WholeMatch, lake, units,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -29,6 +29,13 @@ pub struct Consumer {
     pub on_gap: OnGap,
     /// The consumer group to which the offsets are copied, for lag monitors. Unset: `cdc.{name}`.
     pub group: Option<String>,
+    /// Connect's transforms, which act on each message before it is applied. They have the keys of `[[debezium.transform]]`.
+    #[serde(rename = "transform")]
+    pub transforms: Vec<TransformStep>,
+    /// Take each key for plain text, as Connect's `StringConverter` does, even if it reads as JSON.
+    pub text_keys: bool,
+    /// The same for values. A transform then has to make a record of them.
+    pub text_values: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]

@@ -50,7 +50,7 @@ impl Typing<'_> {
                     let value = self.value(value, inner, &path)?;
                     if value == ""
                         && matches!(shape, Shape::Section(_))
-                        && name != "with"
+                        && !["with", "flatten"].contains(&&*name)
                         && !name.ends_with("s_prefix")
                     {
                         return Err(self.origins.error(

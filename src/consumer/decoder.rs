@@ -96,17 +96,26 @@ impl Decoder {
         value: Option<&'m [u8]>,
         headers: &'m [(&'m [u8], &'m [u8])],
     ) -> Result<Result<Parts<'m>, String>> {
-        let [key, value] = self.unframe(key, value, headers)?;
+        let [datum, value] = self.exact_datums(key, value, headers)?;
+        let as_text = || Datum::Text(String::from_utf8_lossy(key.unwrap_or_default()));
+        let value = value.and_then(|value| value.ok_or_else(|| "its value is neither Avro nor JSON".into()));
+        Ok(value.map(|value| Parts::new(datum.ok().flatten().unwrap_or_else(as_text), value, headers)))
+    }
+
+    /// The key and the value. None stands for one that is neither Avro nor JSON.
+    pub fn exact_datums<'m>(
+        &'m mut self,
+        key: Option<&'m [u8]>,
+        value: Option<&'m [u8]>,
+        headers: &[(&[u8], &[u8])],
+    ) -> Result<[Result<Option<Datum<'m>>, String>; 2]> {
+        let framed = self.unframe(key, value, headers)?;
         let this = &*self;
-        let read = |part: Option<Framed<'m>>| match part {
+        Ok(framed.map(|part| match part {
             Some(Framed { avro: Some(avro), .. }) => this.avro(avro).map(Some),
             Some(Framed { bytes, .. }) => Ok(Datum::from_exact_json(bytes)),
             None => Ok(Some(Datum::Null)),
-        };
-        let as_text = || Datum::Text(String::from_utf8_lossy(key.map_or(&[], |key| key.bytes)));
-        let (key, value) = (read(key).ok().flatten().unwrap_or_else(as_text), read(value));
-        let value = value.and_then(|value| value.ok_or_else(|| "its value is neither Avro nor JSON".into()));
-        Ok(value.map(|value| Parts::new(key, value, headers)))
+        }))
     }
 
     /// The ids of the key's schema and the value's, for those that say that they are Avro.
@@ -138,10 +147,22 @@ impl Decoder {
 }
 
 fn frames<'m>(key: Option<&'m [u8]>, value: Option<&'m [u8]>, headers: &[(&[u8], &[u8])]) -> [Option<Framed<'m>>; 2] {
-    [(key, "cdc.key_schema"), (value, "cdc.schema")].map(|(bytes, name)| {
-        let header = headers.iter().rfind(|header| header.0 == name.as_bytes());
-        let avro = match (header.and_then(|(_, id)| str::from_utf8(id).ok()?.parse().ok()), bytes?) {
+    let names = [
+        ["cdc.key_schema", "apicurio.key.globalId", "apicurio.key.contentId"],
+        ["cdc.schema", "apicurio.value.globalId", "apicurio.value.contentId"],
+    ];
+    [(key, names[0]), (value, names[1])].map(|(bytes, [ours, global, content])| {
+        let id = headers.iter().rev().find_map(|&(name, id)| match id {
+            _ if name == ours.as_bytes() => str::from_utf8(id).ok()?.parse().ok(),
+            &[0, 0, 0, 0, a, b, c, d] if name == global.as_bytes() || name == content.as_bytes() => {
+                Some(u32::from_be_bytes([a, b, c, d]))
+            }
+            _ => None,
+        });
+        let avro = match (id, bytes?) {
             (Some(id), datum) => Some((id, datum)),
+            // No schema has the id 0, so this is Apicurio's prefix, which has eight bytes for the id.
+            (None, &[0, 0, 0, 0, 0, a, b, c, d, ref datum @ ..]) => Some((u32::from_be_bytes([a, b, c, d]), datum)),
             (None, &[0, a, b, c, d, ref datum @ ..]) => Some((u32::from_be_bytes([a, b, c, d]), datum)),
             (None, _) => None,
         };

@@ -14,6 +14,14 @@ pub enum Frame {
     /// A zero byte and the id come before the datum.
     Prefix(u32),
     Header(&'static str, u32),
+    /// As `Prefix`, with eight bytes for the id.
+    LongPrefix(u32),
+    /// The headers of Apicurio's serializer.
+    Apicurio {
+        is_key: bool,
+        is_global: bool,
+        id: u32,
+    },
 }
 
 impl Frame {
@@ -47,7 +55,16 @@ impl Frame {
         if let Self::Header(name, id) = self {
             header(out, name, itoa::Buffer::new().format(id).as_bytes());
         }
+        if let Self::Apicurio { is_key, is_global, id } = self {
+            let (part, kind) = (if is_key { "key" } else { "value" }, if is_global { "global" } else { "content" });
+            header(out, &format!("apicurio.{part}.{kind}Id"), &u64::from(id).to_be_bytes());
+            header(out, &format!("apicurio.{part}.encoding"), b"BINARY");
+        }
         let start = out.bytes.len();
+        if let Self::LongPrefix(id) = self {
+            out.bytes.push(0);
+            out.bytes.extend(u64::from(id).to_be_bytes());
+        }
         if let Self::Prefix(id) = self {
             let [a, b, c, d] = id.to_be_bytes();
             out.bytes.extend_from_slice(&[0, a, b, c, d]);

@@ -98,6 +98,8 @@ pub struct Declared {
     pub type_name: String,
     /// That type's. In MySQL it is the first number in its brackets. -1 if there is none.
     pub modifier: i32,
+    /// The catalog's name for the column's own type: `_int4` or a domain's, and in MySQL `int(5) unsigned zerofill`.
+    pub own_type_name: String,
     pub is_domain: bool,
     /// For a domain, or an array of one: the type beneath, as SQL.
     pub base_type: Option<String>,

@@ -40,6 +40,7 @@ fn debezium_patterns(settings: &Settings) -> Vec<(&'static str, WholeMatch)> {
     let all = (style.columns.iter().map(|pattern| ("debezium.columns", pattern)))
         .chain(style.exclude_columns.iter().map(|pattern| ("debezium.exclude_columns", pattern)))
         .chain(style.stars.iter().map(|rule| ("debezium.stars", &rule.columns)))
+        .chain(style.hashes.iter().map(|rule| ("debezium.hashes", &rule.columns)))
         .chain(style.cut.iter().map(|rule| ("debezium.cut", &rule.columns)))
         .filter(|_| settings.uses_layout(Layout::Debezium));
     all.flat_map(|(rule, pattern)| pattern.alternatives().into_iter().map(move |one| (rule, one))).collect()

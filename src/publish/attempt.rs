@@ -12,7 +12,7 @@ use super::binder::Binder;
 use super::column_guard::{ColumnGuard, History};
 use super::placement::{self, mark_of};
 use super::sink::{Publishing, needs_a_person, quarantine};
-use super::{Handle, Requirements, resume, take_over};
+use super::{Handle, Requirements, first_snapshots, resume, take_over};
 use crate::budget::Budget;
 use crate::cancel::Cancel;
 use crate::checkpoint::{Checkpoint, Phase, Saved, Store};
@@ -33,6 +33,8 @@ pub struct Attempt<'a> {
     pub handle: &'a Handle,
     pub retry_state: &'a Arc<RetryState>,
     pub cancel: &'a Cancel,
+    /// No earlier attempt of this process has got as far as streaming.
+    pub is_new_run: bool,
 }
 
 impl Attempt<'_> {
@@ -67,7 +69,7 @@ impl Attempt<'_> {
             reader::source(&settings.reader).tokens(),
             stats.clone(),
         );
-        self.establish(&mut *session, &mut connector, &mut checkpoint, &mut states, history)?;
+        self.establish(&mut *session, &mut connector, &mut checkpoint, (&tables, &mut states), history)?;
         let absent = AbsentColumns::new((settings, stats, cancel), &tables, &states);
 
         let reader = session.into_reader(&checkpoint)?;
@@ -162,7 +164,7 @@ impl Attempt<'_> {
         session: &mut dyn Session<'_>,
         connector: &mut Connector,
         checkpoint: &mut Checkpoint,
-        states: &mut TableStates,
+        (tables, states): (&[Arc<Table>], &mut TableStates),
         history: History,
     ) -> Result<()> {
         match checkpoint.phase {
@@ -174,6 +176,7 @@ impl Attempt<'_> {
         if first || checkpoint.phase == Phase::Copying {
             session.register_tables(states, first)?;
         }
+        first_snapshots::request(tables, (first, self.is_new_run), states, self.settings)?;
         if checkpoint.phase != Phase::Streaming && !checkpoint.scanned && checkpoint.cursor.epoch > 0 {
             // The topics hold the messages of an earlier life.
             states.edit_all(|state| {

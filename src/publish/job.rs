@@ -96,11 +96,13 @@ impl Job for Publisher {
 
     fn attempt(&self, lock: &mut Self::LeaderLock, cancel: &Cancel, started: &dyn Fn()) -> Result<()> {
         let (settings, Self { stats, handle, retry_state, .. }) = (&self.settings(), self);
-        let outcome = Attempt { settings, stats, handle, retry_state, cancel }.run(&mut **lock, |checkpoint| {
-            started();
-            self.announced.call_once(|| announce(checkpoint, reader::source(&settings.reader).tokens()));
-            handle.set_streaming(Some(settings.clone()));
-        });
+        let is_new_run = !self.announced.is_completed();
+        let outcome =
+            Attempt { settings, stats, handle, retry_state, cancel, is_new_run }.run(&mut **lock, |checkpoint| {
+                started();
+                self.announced.call_once(|| announce(checkpoint, reader::source(&settings.reader).tokens()));
+                handle.set_streaming(Some(settings.clone()));
+            });
         handle.set_streaming(None);
         outcome
     }

@@ -7,6 +7,7 @@ mod binder;
 mod column_guard;
 mod drain;
 pub mod dry_run;
+mod first_snapshots;
 mod handle;
 mod job;
 mod outbox_snapshot;

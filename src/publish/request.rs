@@ -90,7 +90,7 @@ fn edit(table: &TableName, states: &mut TableStates, edit: impl FnOnce(&mut Tabl
 }
 
 /// Text that reached out of its brackets would undo the condition that moves a snapshot on.
-fn require_predicate(sql: &str) -> Result<()> {
+pub(super) fn require_predicate(sql: &str) -> Result<()> {
     if crate::transform::is_self_contained(sql) {
         return Ok(());
     }

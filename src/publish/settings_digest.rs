@@ -25,6 +25,7 @@ pub fn of(table: &TableName, topics: &[&str], settings: &Settings) -> Digests {
     }
     // It tells no more of the secret than each published hash does.
     let mask_key = style.mask_key.as_ref().filter(|_| own.mask.values().any(|mask| *mask == Mask::Hash));
+    let salts = settings.debezium.hashes.iter().filter(|_| own.layout == Layout::Debezium);
     let values = [
         ("topic", json!(topics)),
         ("layout", unless_default(own.layout)),
@@ -43,6 +44,7 @@ pub fn of(table: &TableName, topics: &[&str], settings: &Settings) -> Digests {
         ("formatter.timestamps", unless_default(style.timestamps)),
         ("formatter.decimals", unless_default(style.decimals)),
         ("formatter.mask_key", json!(mask_key.map(|secret| secret.expose()))),
+        ("debezium.hashes.salt", unless_default(salts.map(|rule| rule.salt.expose()).collect::<Vec<_>>())),
         ("connector.key_encoding", unless_default(settings.connector.key_encoding)),
     ];
     let of_layout = match own.layout {

@@ -8,8 +8,9 @@ use serde_json::Value as Json;
 
 use super::Requirements;
 use crate::checkpoint::{Found, Saved};
-use crate::config::{Encoding, Form, Key, KeyEncoding, Settings, TakeOver};
+use crate::config::{Encoding, Form, Key, KeyEncoding, SchemaId, Settings, TakeOver};
 use crate::error::{Error, Result};
+use crate::formatter::debezium;
 use crate::kafka::{Cluster, Record};
 use crate::model::{Table, TableState};
 use crate::reader::{Predecessor, Session};
@@ -26,10 +27,25 @@ pub fn fill_in(
     let Some(from) = settings.debezium.take_over.as_ref().filter(|_| is_unclaimed) else { return Ok(()) };
     session.require_fit_tables()?;
     let checkpoint = session.take_over(&Connector { from, tables, cluster, settings })?;
+    if checkpoint.is_some() {
+        name_differing_types(tables, settings);
+    }
     let has_snapshot =
         |table: &Arc<Table>| (table.name.clone(), TableState { has_snapshot: true, ..TableState::default() });
     found.saved = checkpoint.map(|checkpoint| Saved { checkpoint, tables: tables.iter().map(has_snapshot).collect() });
     Ok(())
+}
+
+fn name_differing_types(tables: &[Arc<Table>], settings: &Settings) {
+    for table in tables {
+        for column in debezium::differing(table, &settings.for_formatter()) {
+            let (table, name, kind) = (&table.name, &column.name, &column.source_type.name);
+            tracing::warn!(
+                "column {name:?} of {table} has the type {kind}, whose field may differ from Debezium's: see \
+                 docs/debezium.md, and `cdcPublisher tail`"
+            );
+        }
+    }
 }
 
 struct Connector<'a> {
@@ -115,9 +131,14 @@ fn check_forms(tables: &[Arc<Table>], cluster: &Cluster, settings: &Settings) ->
             2
         }]
     };
+    // These may begin with any byte.
+    if style.schema_id == SchemaId::Header || [style.key_form, style.value_form].contains(&Form::Number) {
+        return Ok(());
+    }
+    let value_form = if style.cloud_events.is_some() { Form::Plain } else { style.value_form };
     let wanted = [
         ("key", wanted(settings.connector.key_encoding == KeyEncoding::Avro, style.key_form)),
-        ("value", wanted(settings.formatter.encoding == Encoding::Avro, style.value_form)),
+        ("value", wanted(settings.formatter.encoding == Encoding::Avro, value_form)),
     ];
     let keyed = tables.iter().filter(|table| settings.table(&table.name).key == Key::Row && !table.key.is_empty());
     let wants =

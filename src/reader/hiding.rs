@@ -143,6 +143,8 @@ impl<'a> ColumnRules<'a> {
             Some(("debezium.exclude_columns", Shown::Nothing))
         } else if length(&style.stars).is_some() {
             Some(("debezium.stars", Shown::Nothing))
+        } else if style.hashes.iter().any(|rule| rule.columns.matches_in_any_case(&full)) {
+            Some(("debezium.hashes", Shown::Hash))
         } else {
             length(&style.cut).map(|characters| ("debezium.cut", Shown::Start(characters)))
         }

@@ -13,7 +13,7 @@ use std::time::Duration;
 use openssl::pkey::PKey;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::blocking::{Client, ClientBuilder};
-use reqwest::header::{CONTENT_TYPE, HeaderMap, RETRY_AFTER};
+use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, RETRY_AFTER};
 use reqwest::redirect::Policy;
 use reqwest::{Certificate, Identity, StatusCode};
 use schema_registry_converter::blocking::schema_registry::{SrSettings, get_all_versions, perform_sr_call};
@@ -25,6 +25,7 @@ use crate::config;
 use crate::error::{Error, Result, root_cause};
 use crate::tls_failure::{self, TlsFailure};
 
+const JSON: &str = "application/json";
 pub const MEDIA_TYPE: &str = "application/vnd.schemaregistry.v1+json";
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_ANSWER_BYTES: u64 = 16 << 20;
@@ -52,6 +53,15 @@ pub enum Call {
     /// A registration without a schema. It can store nothing, but is refused in another way to one who may not write.
     ProbeWrite {
         subject: String,
+    },
+    /// These two are of Apicurio's own API.
+    CreateArtifact {
+        artifact: String,
+        kind: &'static str,
+        text: String,
+    },
+    Get {
+        path: String,
     },
     /// Against the subject's latest version.
     Compatibility {
@@ -136,6 +146,14 @@ impl Connection {
             Call::Register { subject, text } => {
                 self.post(&format!("subjects/{}/versions", segment(subject)), body(text))
             }
+            Call::CreateArtifact { artifact, kind, text } => {
+                let request =
+                    self.writes.post(format!("{}/groups/default/artifacts?ifExists=RETURN_OR_UPDATE", self.url));
+                let request =
+                    request.header("X-Registry-ArtifactId", artifact).header("X-Registry-ArtifactType", *kind);
+                exchange(request.header(ACCEPT, JSON).header(CONTENT_TYPE, JSON).body(text.clone()))
+            }
+            Call::Get { path } => exchange(self.writes.get(format!("{}/{path}", self.url)).header(ACCEPT, "*/*")),
             Call::ProbeWrite { subject } => self.post(&format!("subjects/{}/versions", segment(subject)), "{}".into()),
             Call::Compatibility { subject, text } => {
                 self.post(&format!("compatibility/subjects/{}/versions/latest", segment(subject)), body(text))
@@ -144,14 +162,17 @@ impl Connection {
     }
 
     fn post(&self, path: &str, body: String) -> Result<Answer, NoAnswer> {
-        let request = self.writes.post(format!("{}/{path}", self.url)).header(CONTENT_TYPE, MEDIA_TYPE).body(body);
-        let response = request.send().map_err(|error| NoAnswer::of(&error))?;
-        let wait = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok());
-        let retry_after = wait.and_then(|text| retry_after(text, jiff::Timestamp::now()));
-        let (status, mut body) = (response.status(), Vec::new());
-        response.take(MAX_ANSWER_BYTES).read_to_end(&mut body).map_err(|error| NoAnswer::of(&error))?;
-        Ok(Answer { status, body: serde_json::from_slice(&body).unwrap_or_default(), retry_after })
+        exchange(self.writes.post(format!("{}/{path}", self.url)).header(CONTENT_TYPE, MEDIA_TYPE).body(body))
     }
+}
+
+fn exchange(request: reqwest::blocking::RequestBuilder) -> Result<Answer, NoAnswer> {
+    let response = request.send().map_err(|error| NoAnswer::of(&error))?;
+    let wait = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok());
+    let retry_after = wait.and_then(|text| retry_after(text, jiff::Timestamp::now()));
+    let (status, mut body) = (response.status(), Vec::new());
+    response.take(MAX_ANSWER_BYTES).read_to_end(&mut body).map_err(|error| NoAnswer::of(&error))?;
+    Ok(Answer { status, body: serde_json::from_slice(&body).unwrap_or_default(), retry_after })
 }
 
 /// A subject as a part of a path. The crate escapes only slashes.

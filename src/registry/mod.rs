@@ -1,5 +1,6 @@
 //! Gives Avro schemas their ids, and finds them again: in a Kafka topic, or in a Confluent-compatible registry.
 
+mod apicurio;
 mod built_in;
 mod catalog;
 mod client;
@@ -10,6 +11,7 @@ mod outside;
 
 use std::sync::Arc;
 
+use apicurio::Apicurio;
 pub use built_in::BuiltIn;
 pub use catalog::{Catalog, Version};
 use client::Client;
@@ -51,22 +53,28 @@ pub struct Registry {
 enum Store {
     BuiltIn(Arc<BuiltIn>),
     Outside(Arc<Outside>),
+    Apicurio(Arc<Apicurio>),
 }
 
 impl Registry {
     /// Connects to nothing.
     pub fn open(settings: &config::Registry, retry: &Retry, cluster: &Cluster) -> Result<Self> {
-        let store = match &settings.url {
-            Some(url) => Store::Outside(Arc::new(Outside::new(url, Client::new(settings, retry, cluster)?))),
-            None => Store::BuiltIn(Arc::new(BuiltIn::new(&settings.topic, cluster))),
+        let store = match (&settings.url, settings.apicurio) {
+            (Some(_), Some(ids)) => {
+                Store::Apicurio(Arc::new(Apicurio::new(Client::new(settings, retry, cluster)?, ids)))
+            }
+            (Some(url), None) => Store::Outside(Arc::new(Outside::new(url, Client::new(settings, retry, cluster)?))),
+            (None, _) => Store::BuiltIn(Arc::new(BuiltIn::new(&settings.topic, cluster))),
         };
         Ok(Self { store, strategy: settings.subject_strategy })
     }
 
     /// Has `status` say when registration waits for an outside registry.
     pub fn reporting_to(self, stats: &Arc<Stats>) -> Self {
-        if let Store::Outside(store) = &self.store {
-            store.report_to(stats);
+        match &self.store {
+            Store::BuiltIn(_) => {}
+            Store::Outside(store) => store.report_to(stats),
+            Store::Apicurio(store) => store.client.report_to(stats),
         }
         self
     }
@@ -76,6 +84,7 @@ impl Registry {
         match &self.store {
             Store::BuiltIn(store) => store.register(&schema.subject(self.strategy.unwrap_or_default()), schema.text),
             Store::Outside(store) => store.register(&self.for_outside(schema)),
+            Store::Apicurio(store) => store.register(schema.subject(self.strategy.unwrap_or_default()), schema.text),
         }
     }
 
@@ -83,7 +92,7 @@ impl Registry {
     /// to be registered. The outer error is a fault of the registry as a whole.
     pub fn dry_run(&self, schema: &Registration) -> Result<Result<bool>> {
         match &self.store {
-            Store::BuiltIn(_) => Ok(Ok(false)),
+            Store::BuiltIn(_) | Store::Apicurio(_) => Ok(Ok(false)),
             Store::Outside(store) => store.dry_run(&self.for_outside(schema)),
         }
     }
@@ -93,6 +102,7 @@ impl Registry {
         match &self.store {
             Store::BuiltIn(_) => Ok(()),
             Store::Outside(store) => store.reach(subject),
+            Store::Apicurio(store) => store.reach(),
         }
     }
 
@@ -109,6 +119,7 @@ impl Registry {
         match &self.store {
             Store::BuiltIn(store) => store.find(|catalog| catalog.schema(id).cloned()),
             Store::Outside(store) => store.schema(id),
+            Store::Apicurio(store) => store.schema(id),
         }
     }
 }

@@ -6,6 +6,7 @@ use serde_json::Value as Json;
 
 use super::row_reader::RowReader;
 use super::text::Form;
+use crate::formatter::debezium::UTC_MICROS;
 use crate::model::{ColumnShape, Dialect, Origin, TableName, TableShape};
 
 /// The branch of an Avro union that is not null.
@@ -79,6 +80,7 @@ fn read_type(schema: &Json, whole: &Json) -> (String, Form) {
                 Form::Decimal { scale },
             );
         }
+        _ if logical == UTC_MICROS => ("timestamp with time zone", Form::Timestamp { digits: 6 }),
         "VariableScaleDecimal" => ("numeric", Form::VariableDecimal),
         "Date" => ("date", Form::Days),
         "Time" => ("time(3) without time zone", Form::Time { digits: 3 }),

@@ -7,6 +7,7 @@ mod readers;
 mod row_reader;
 mod row_schema;
 mod text;
+mod transforms;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -16,6 +17,7 @@ use jiff::Timestamp;
 use key_changes::KeyChanges;
 use readers::{Readers, Schemas};
 pub use row_schema::shape_of_schema;
+use transforms::{Outcome, Transforms};
 
 use super::Decoder;
 use crate::config::{Layout, OnError, Settings, Target, TargetMode};
@@ -28,6 +30,7 @@ use crate::registry::Registry;
 
 pub struct ChangeDecoder<'a> {
     decoder: Decoder,
+    transforms: Option<Transforms<'a>>,
     tables: Tables<'a>,
     key_changes: KeyChanges,
     keeps_messages: bool,
@@ -45,6 +48,8 @@ struct Tables<'a> {
     rules: HashMap<TableName, Rules, RandomState>,
     /// The tables whose schema has a `.` in its name, by the text that messages have for them.
     dotted: HashMap<String, TableName>,
+    /// For each table of the source whose messages are routed: its latest shape, and the same under the new name.
+    routed: HashMap<TableName, [Arc<TableShape>; 2]>,
 }
 
 struct Topic {
@@ -80,9 +85,11 @@ impl<'a> ChangeDecoder<'a> {
             topics: HashMap::default(),
             rules: HashMap::default(),
             dotted: HashMap::new(),
+            routed: HashMap::new(),
         };
         let keeps_messages = target.on_error == OnError::DeadLetter;
-        Self { decoder: Decoder::new(registry), tables, key_changes: KeyChanges::default(), keeps_messages }
+        let transforms = Transforms::new(&settings.consumer, registry.clone());
+        Self { decoder: Decoder::new(registry), transforms, tables, key_changes: KeyChanges::default(), keeps_messages }
     }
 
     /// Has each item keep its message, as a dead letter needs.
@@ -111,11 +118,13 @@ impl<'a> ChangeDecoder<'a> {
         is_alone: bool,
         out: &mut Vec<Consumed>,
     ) -> Result<()> {
-        let headers: Vec<_> = received.headers.iter().map(|(name, value)| (&**name, &**value)).collect();
-        let begins_key_change = is_alone && headers.iter().any(|(name, _)| *name == b"__debezium.newkey");
-        let decoded = match self.tables.topic(&stamp.partition.topic).raw.clone() {
-            Some(shape) => Ok(Some(raw(shape, &stamp, &received))),
-            None => self.change(&stamp, &received, &headers)?,
+        let begins_key_change = is_alone && received.headers.iter().any(|(name, _)| **name == *b"__debezium.newkey");
+        let outcome = self.transforms.as_mut().map(|transforms| transforms.apply(&mut self.decoder, &stamp, &received));
+        let decoded = match outcome.transpose()? {
+            None | Some(Outcome::Unchanged) => self.change(&stamp, &received, None)?,
+            Some(Outcome::Changed(changed, topic)) => self.change(&stamp, &changed, topic.as_deref())?,
+            Some(Outcome::Dropped) => Ok(None),
+            Some(Outcome::Unfit(cause)) => Err(cause),
         };
         let (content, mode, is_tombstone) = match decoded {
             Ok(Some(Decoded { change, mode, is_tombstone })) => (Content::Change(change), mode, is_tombstone),
@@ -142,12 +151,19 @@ impl<'a> ChangeDecoder<'a> {
     }
 
     /// None for a message that tells of no row. The inner error says why the message cannot be read.
+    /// `routed` is the topic that a transform has given it, which then names its table.
     fn change(
         &mut self,
         stamp: &Stamp,
         received: &Received,
-        headers: &[(&[u8], &[u8])],
+        routed: Option<&str>,
     ) -> Result<Result<Option<Decoded>, String>> {
+        let topic = self.tables.topic(routed.unwrap_or(&stamp.partition.topic));
+        if let Some(shape) = topic.raw.clone() {
+            return Ok(Ok(Some(raw(shape, stamp, received))));
+        }
+        let routed = routed.map(|topic| self.tables.named_after(topic));
+        let headers = &received.headers.iter().map(|(name, value)| (&**name, &**value)).collect::<Vec<_>>();
         let (key, value) = (received.key.as_deref(), received.value.as_deref());
         let schemas = self.tables.readers.schemas(Decoder::schema_ids(key, value, headers))?;
         // A schema that names the key leaves the message's key nothing to add, but for a delete without an old row.
@@ -155,7 +171,7 @@ impl<'a> ChangeDecoder<'a> {
             Ok(self
                 .decoder
                 .exact_parts(key, value, headers)?
-                .and_then(|parts| self.tables.change(stamp, &parts, &schemas)))
+                .and_then(|parts| self.tables.change(stamp, routed.as_ref(), &parts, &schemas)))
         };
         let decoded = match decode(key.filter(|_| !schemas.says_all()))? {
             Err(_) if schemas.says_all() => decode(key)?,
@@ -171,9 +187,24 @@ impl<'a> ChangeDecoder<'a> {
 }
 
 impl Tables<'_> {
+    fn named_after(&self, topic: &str) -> TableName {
+        TableName::new(&self.default_schema, model::table_for_topic(topic))
+    }
+
+    /// A publisher's schema names its table itself.
+    fn renamed(&mut self, shape: &Arc<TableShape>, name: &TableName) -> Arc<TableShape> {
+        let is_current = |[own, new]: &&[Arc<TableShape>; 2]| Arc::ptr_eq(own, shape) && new.name == *name;
+        if let Some([_, new]) = self.routed.get(&shape.name).filter(is_current) {
+            return new.clone();
+        }
+        let new = Arc::new(TableShape { name: name.clone(), ..TableShape::clone(shape) });
+        self.routed.insert(shape.name.clone(), [shape.clone(), new.clone()]);
+        new
+    }
+
     fn topic(&mut self, name: &str) -> &mut Topic {
         if !self.topics.contains_key(name) {
-            let table = TableName::new(&self.default_schema, model::table_for_topic(name));
+            let table = self.named_after(name);
             // A publisher's topic ends in its table's name.
             let mut ending = name.rsplit('.');
             let ending = ending.next().zip(ending.next()).map(|(table, schema)| TableName::new(schema, table));
@@ -194,7 +225,13 @@ impl Tables<'_> {
         self.rules[table].clone()
     }
 
-    fn change(&mut self, stamp: &Stamp, parts: &Parts<'_>, schemas: &Schemas) -> Result<Option<Decoded>, String> {
+    fn change(
+        &mut self,
+        stamp: &Stamp,
+        routed: Option<&TableName>,
+        parts: &Parts<'_>,
+        schemas: &Schemas,
+    ) -> Result<Option<Decoded>, String> {
         let (value, is_ours) = (payload(&parts.value), stamp.position.is_some());
         let is_envelope = is_ours && value.get("absent").is_some() && value.get("position").is_some();
         let layout = match parts.header("cdc.op") {
@@ -228,7 +265,7 @@ impl Tables<'_> {
         }
         topic.has_envelopes = if value.is_null() { topic.has_envelopes } else { has_envelope };
         let is_tombstone = value.is_null() && topic.has_envelopes && parts.header("cdc.op").is_none();
-        let table = if let Some(table) = schemas.table() { table } else { &topic.table.clone() };
+        let table = if let Some(table) = routed.or(schemas.table()) { table } else { &topic.table.clone() };
         let Rules { mode, key_columns } = self.rules(table);
         if is_tombstone && (mode == TargetMode::History || parts.key.is_null()) {
             return Ok(None);
@@ -244,6 +281,9 @@ impl Tables<'_> {
             (None, ..) => Vec::new(),
         };
         let mut change = self.row_change(table, change, &key, parts, schemas)?;
+        if routed.is_some() && change.shape.name != *table {
+            change.shape = self.renamed(&change.shape, table);
+        }
         change.committed_at = commit_time(value).filter(|_| has_envelope);
         change.transaction = transaction_id(value).filter(|_| has_envelope && mode == TargetMode::History);
         Ok(Some(Decoded { change, mode, is_tombstone }))

@@ -75,7 +75,7 @@ impl Form {
                 out.extend([&day, era]);
             }
             (Self::Time { digits }, _) => time(count(value)?, *digits, out)?,
-            (Self::Timestamp { digits }, _) => timestamp(count(value)?, *digits, out)?,
+            (Self::Timestamp { digits }, _) => timestamp(count(value)?, *digits, zone(kind), out)?,
             (Self::Iso, _) => iso(kind, value.as_str()?, out)?,
             (Self::Duration, _) => {
                 write!(out, "PT{}S", BigDecimal::new(count(value)?.into(), 6).to_plain_string()).ok()?
@@ -142,7 +142,7 @@ fn time(count: i64, digits: u32, out: &mut String) -> Option<()> {
     write!(out, "{sign}{:02}:{:02}:{:02}{fraction}", seconds / 3600, seconds / 60 % 60, seconds % 60).ok()
 }
 
-fn timestamp(count: i64, digits: u32, out: &mut String) -> Option<()> {
+fn timestamp(count: i64, digits: u32, zone: &str, out: &mut String) -> Option<()> {
     if count.unsigned_abs() > INFINITE {
         out.push_str(if count < 0 { "-infinity" } else { "infinity" });
         return Some(());
@@ -150,11 +150,15 @@ fn timestamp(count: i64, digits: u32, out: &mut String) -> Option<()> {
     let per_day = 86_400 * 10_i64.pow(digits);
     let (day, era) = day(count.div_euclid(per_day))?;
     out.extend([&day, " "]);
-    time(count.rem_euclid(per_day), digits, out).map(|()| out.push_str(era))
+    time(count.rem_euclid(per_day), digits, out).map(|()| out.extend([zone, era]))
+}
+
+fn zone(kind: &ColumnType) -> &'static str {
+    if *kind == ColumnType::TimestampTz { "+00" } else { "" }
 }
 
 fn iso(kind: &ColumnType, text: &str, out: &mut String) -> Option<()> {
-    let zone = if *kind == ColumnType::TimestampTz { "+00" } else { "" };
+    let zone = zone(kind);
     match text.strip_suffix('Z') {
         _ if text.ends_with("infinity") => out.push_str(text),
         Some(local) if *kind == ColumnType::Time => out.push_str(local),

@@ -138,7 +138,7 @@ pub fn snapshot_only(log: Log<'_>, stats: &Stats, sink: &mut dyn Sink) -> Result
     };
     snapshotter(log, stats).run_alone(sink, whole, |states| {
         let scan = CatalogScan::take(&mut Catalog::open(log.server, log.cancel)?, log.server, log.settings)?;
-        schema_drift::apply_scan(states, &scan, log.settings.reader.mode, false);
+        schema_drift::apply_scan(states, &scan, log.settings, false);
         Ok(())
     })
 }

@@ -10,7 +10,7 @@ use super::definition::Definition;
 use super::effect::{ColumnChange, Effect};
 use super::names;
 use super::transaction::TransactionBody;
-use crate::config::{Mode, Settings};
+use crate::config::Settings;
 use crate::error::Result;
 use crate::model::{Lineage, Table, TableName, TableState, TableStates};
 use crate::reader::hiding;
@@ -18,11 +18,11 @@ use crate::reader::hiding;
 const REPEAT_EVERY: Duration = Duration::from_secs(5);
 
 /// `first` says that no catalog scan came before, so that its tables are not new ones.
-pub fn apply_scan(states: &mut TableStates, scan: &CatalogScan, mode: Mode, first: bool) {
+pub fn apply_scan(states: &mut TableStates, scan: &CatalogScan, settings: &Settings, first: bool) {
     for described in scan.published() {
         let name = &described.table.name;
         states.revise(name, |state| {
-            state.follow(first, mode != Mode::Realtime);
+            state.follow(first, settings.copies_at_start(name));
             compare(state, described, !scan.altered.contains(name));
         });
     }

@@ -191,7 +191,7 @@ impl<'a> reader::Session<'a> for Session<'a> {
     }
 
     fn register_tables(&self, states: &mut TableStates, first: bool) -> Result<()> {
-        schema_drift::apply_scan(states, &self.scan, self.settings.reader.mode, first);
+        schema_drift::apply_scan(states, &self.scan, self.settings, first);
         Ok(())
     }
 

@@ -248,7 +248,7 @@ impl<'a> Watch<'a> {
                 scan.altered.insert(table);
             }
         }
-        schema_drift::apply_scan(states, &scan, self.log.settings.reader.mode, false);
+        schema_drift::apply_scan(states, &scan, self.log.settings, false);
         self.cascades.replace(keys, states);
         self.has_scanned = true;
     }

@@ -20,7 +20,8 @@ pub fn read(connection: &mut Connection, relation: &Relation) -> Result<Vec<Arc<
         "SELECT base.name, base.modifier, base.is_domain,
                 (SELECT json_agg(enumlabel ORDER BY enumsortorder) FROM pg_enum WHERE enumtypid = base.id),
                 a.attnotnull, pg_get_expr(d.adbin, 0), array_position(k.columns, a.attnum) - 1, cardinality(k.columns),
-                CASE WHEN base.is_domain THEN format_type(base.id, base.modifier) END
+                CASE WHEN base.is_domain THEN format_type(base.id, base.modifier) END,
+                (SELECT typname FROM pg_type WHERE oid = logged.type)
          FROM (VALUES {columns}) logged (place, name, type, modifier)
          LEFT JOIN pg_attribute a ON (a.attrelid, a.attname, a.atttypid) = ({table}, logged.name, logged.type)
          LEFT JOIN pg_attrdef d ON (d.adrelid, d.adnum) = (a.attrelid, a.attnum) AND a.attgenerated = ''
@@ -44,6 +45,7 @@ pub fn read(connection: &mut Connection, relation: &Relation) -> Result<Vec<Arc<
         Ok(Arc::new(Declared {
             type_name: row.optional(0)?.unwrap_or_default(),
             modifier: row.optional(1)?.unwrap_or(-1),
+            own_type_name: row.optional(9)?.unwrap_or_default(),
             is_domain: row.flag(2),
             base_type: row.optional(8)?,
             labels: row.json(3)?,

@@ -48,7 +48,8 @@ fn setting_apart(
     let lists = [("debezium.columns", &style.columns), ("debezium.exclude_columns", &style.exclude_columns)];
     let lengths = [("debezium.stars", &style.stars), ("debezium.cut", &style.cut)];
     let mut rules = (lists.into_iter().filter_map(|(setting, rule)| Some((setting, rule.as_ref()?))))
-        .chain(lengths.into_iter().flat_map(|(setting, rules)| rules.iter().map(move |rule| (setting, &rule.columns))));
+        .chain(lengths.into_iter().flat_map(|(setting, rules)| rules.iter().map(move |rule| (setting, &rule.columns))))
+        .chain(style.hashes.iter().map(|rule| ("debezium.hashes", &rule.columns)));
     let of_columns = rules.find(|(_, rule)| {
         let names = |table, column| rule.matches(&format!("{table}.{column}"));
         columns.iter().any(|column| names(partition, column) && !names(root, column))

@@ -36,7 +36,7 @@ pub fn apply_scan(
             }
             // One table that comes later must not stop the others.
             let left_out = !first && !table.readable && mode != Mode::Snapshot;
-            state.follow(first, mode != Mode::Realtime && !(left_out && state.suspect.is_some()));
+            state.follow(first, settings.copies_at_start(&table.name) && !(left_out && state.suspect.is_some()));
             compare(state, table, scan);
             if left_out && state.snapshot.take().is_some() {
                 state.mark_suspect(UNREADABLE, false);

@@ -6,6 +6,7 @@ mod converters;
 mod debezium;
 mod file;
 mod keys;
+mod registries;
 #[expect(dead_code)]
 mod sink;
 mod source;

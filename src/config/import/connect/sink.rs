@@ -20,9 +20,9 @@ const CONSUMER_TUNING: &str = "fetch.max.bytes fetch.max.wait.ms fetch.min.bytes
 pub fn translate(import: &mut Import) {
     keys::name(import, "sink");
     topics(import);
-    converters::for_sink(import);
+    let has_transforms = transforms::translate(import, "consumer.transform", Vec::new());
+    converters::for_sink(import, has_transforms);
     consumer(import);
-    transforms::translate(import, "consumer.transform", Vec::new());
     choose(import, "errors.tolerance", "target.on_error", &[("none", "stop"), ("all", "dead-letter")]);
     keys::judge_by(import, &[], &NO_EFFECT, &MISSED);
 }

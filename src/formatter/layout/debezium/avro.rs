@@ -5,7 +5,7 @@ use std::collections::HashSet;
 
 use serde_json::{Map, Value as Json, json};
 
-use super::schema::{DATE, DECIMAL, Datum, Kind, Schema, TIME, TIMESTAMP};
+use super::schema::{DATE, DECIMAL, Datum, Kind, MAP_ENTRY, Schema, TIME, TIMESTAMP};
 use super::{java, names};
 use crate::formatter::encoding::Encoding;
 
@@ -34,6 +34,7 @@ pub fn type_name(schema: &Schema) -> &str {
         Kind::Int8 | Kind::Int16 | Kind::Int32 => "int",
         Kind::Int64 => "long",
         Kind::Struct(_) => schema.name.as_deref().unwrap_or("io.confluent.connect.avro.ConnectDefault"),
+        Kind::Entries(_) => "array",
         ref kind => kind.word(),
     }
 }
@@ -70,7 +71,7 @@ fn not_null<'a>(of: &'a Schema, within: Option<&str>, defined: &mut HashSet<&'a 
             };
             put("fields", Some(fields.iter().map(field).collect()));
         }
-        Kind::Array(element) => put("items", Some(nullable(element, within, defined))),
+        Kind::Array(element) | Kind::Entries(element) => put("items", Some(nullable(element, within, defined))),
         Kind::Map(value) => put("values", Some(nullable(value, within, defined))),
         Kind::Bytes if of.is(DECIMAL) => {
             put("scale", of.parameter("scale").map(Json::from));
@@ -78,16 +79,20 @@ fn not_null<'a>(of: &'a Schema, within: Option<&str>, defined: &mut HashSet<&'a 
         }
         _ => {}
     }
-    let parameters = of.parameters.iter().map(|(name, value)| (*name, value.as_str()));
-    put("connect.doc", of.doc.map(Json::from));
+    let parameters = of.parameters.iter().map(|(name, value)| (&**name, value.as_str()));
+    put("connect.doc", of.doc.as_deref().map(Json::from));
     put("connect.version", of.version.map(Json::from));
     put("connect.parameters", (!of.parameters.is_empty()).then(|| parameters.collect()));
     put("connect.default", of.default.as_ref().map(default));
-    put("connect.name", of.name.as_deref().map(Json::from));
+    put(if of.is(MAP_ENTRY) { "connect.internal.type" } else { "connect.name" }, of.name.as_deref().map(connect_name));
     put("connect.type", matches!(of.kind, Kind::Int8 | Kind::Int16).then(|| of.kind.word().into()));
     let logical = [(DECIMAL, "decimal"), (DATE, "date"), (TIME, "time-millis"), (TIMESTAMP, "timestamp-millis")];
     put("logicalType", logical.iter().find(|(name, _)| of.is(name)).map(|&(_, logical)| logical.into()));
     if avro.len() == 1 { name.into() } else { avro.into() }
+}
+
+fn connect_name(name: &str) -> Json {
+    (if name == MAP_ENTRY { "MapEntry" } else { name }).into()
 }
 
 fn default(datum: &Datum) -> Json {
@@ -147,7 +152,7 @@ pub fn datum<E: Encoding, const BINARY: bool>(schema: &Schema, value: &Datum, ou
             }
             E::end_map(out, start, entries.len());
         }
-        (Datum::Null | Datum::Shared(_) | Datum::Json(_), _) => unreachable!("only plain JSON expands a payload"),
+        (Datum::Null | Datum::Shared(_) | Datum::Json(_), _) => unreachable!("only JSON holds JSON as it stands"),
     }
     if schema.optional {
         E::end_branch(out);

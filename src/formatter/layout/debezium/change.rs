@@ -4,6 +4,7 @@ use super::envelope::Case;
 use super::node::{Event, Row, Side};
 use super::plan::{Bound, Plan, Variant};
 use super::stream::{Stream, now};
+use super::transforms;
 use crate::config::{FormatSettings, Operation};
 use crate::error::{Error, Kind, Result};
 use crate::formatter::Outcome;
@@ -49,10 +50,12 @@ impl Writer<'_> {
         };
         let can_say_unsent = change.after.is_none_or(|row| columns.unsent(row).all(|has_placeholder| has_placeholder));
         let can_wait = !can_say_unsent && !plan.table.key.is_empty();
+        let millis = || change.transaction.map_or_else(|| now() / 1_000_000, |it| it.committed_at.div_euclid(1000));
         let variant = Variant {
             snapshot_topic: self.settings.is_copied(change) && self.settings.connector.snapshot_topic.is_some(),
             lenient: !old.iter().chain(new.iter().filter(|_| !can_wait)).all(|row| columns.admit(row)),
             routed,
+            times: transforms::times(&self.settings.debezium.transforms, millis()),
         };
         let bound = plan.bound(variant, self.settings, self.bindings).map_err(|error| match error.kind {
             Kind::Stop if plan.route_by.is_some() => error.with_fix(mend_or_skip(change)),
@@ -106,7 +109,10 @@ impl Writer<'_> {
                 event.order = event.order.map(|(total, in_table)| (total + 1, in_table + 1));
             }
             let Some(destination) = &bound.destinations[case as usize] else { continue };
-            let mut message = destination.write(&event, op.map(|(op, _)| op), change.position, out);
+            let mut message = destination.write(&event, op.map(|(op, _)| op), change.position, out).map_err(|why| {
+                let cause = format!("debezium.transform cannot convert a change of {}: {why}", plan.name);
+                Error::stop(cause, mend_or_skip(change))
+            })?;
             destination.add_exact(&event, &plan.columns, &mut message, out);
             let partitions = destination.route.partitions;
             let row = if case.side() == Side::Old { change.before } else { change.after };

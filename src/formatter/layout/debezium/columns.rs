@@ -1,9 +1,10 @@
 //! A table's columns as Debezium shows them, and which of them make the key.
 
 use super::Mapping;
+use super::hash::Hash;
 use super::node::{Node, Row, Side, Slot};
 use super::schema::{Datum, Kind, Schema};
-use super::{mysql, names, postgres};
+use super::{mysql, names, postgres, source_type};
 use crate::config::{ColumnLength, DebeziumConnector, FormatSettings, Key, TableSettings};
 use crate::formatter::key::key_type;
 use crate::formatter::value::Fit;
@@ -19,6 +20,8 @@ struct Field {
     name: String,
     mapping: Mapping,
     mask: Mask,
+    /// Those of its schema in values that name the database's type.
+    type_parameters: Vec<(&'static str, String)>,
 }
 
 /// What values show of a column.
@@ -26,6 +29,7 @@ enum Mask {
     None,
     Excluded,
     Stars(Datum<'static>),
+    Hashed(Hash),
     Truncated(usize),
 }
 
@@ -44,13 +48,22 @@ impl Columns {
             };
             let listed = style.columns.as_ref().is_none_or(|columns| columns.matches(&full))
                 && !style.exclude_columns.as_ref().is_some_and(|columns| columns.matches_in_any_case(&full));
-            let mask = match (length(&style.stars), length(&style.cut)) {
+            let declared = source_type::of(column, settings);
+            let hash = style.hashes.iter().find(|rule| rule.columns.matches_in_any_case(&full));
+            let mask = match (length(&style.stars), hash, length(&style.cut)) {
                 _ if !listed => Mask::Excluded,
-                (Some(length), _) if is_text => Mask::Stars(Datum::text("*".repeat(length))),
-                (_, Some(length)) if is_text || matches!(mapping.schema.kind, Kind::Bytes) => Mask::Truncated(length),
+                (Some(length), ..) if is_text => Mask::Stars(Datum::text("*".repeat(length))),
+                (_, Some(rule), _) if is_text => {
+                    Mask::Hashed(Hash::new(rule, declared.length.filter(|_| mapping.schema.name.is_none())))
+                }
+                (.., Some(length)) if is_text || matches!(mapping.schema.kind, Kind::Bytes) => Mask::Truncated(length),
                 _ => Mask::None,
             };
-            Field { name: names::field(&column.name, style.field_names), mapping, mask }
+            let by_type = || format!("{}.{}", table.name, declared.name);
+            let is_typed = style.typed_columns.as_ref().is_some_and(|columns| columns.matches(&full))
+                || style.typed_types.as_ref().is_some_and(|types| types.matches_in_any_case(&by_type()));
+            let type_parameters = if is_typed { declared.parameters(&column.name) } else { Vec::new() };
+            Field { name: names::field(&column.name, style.field_names), mapping, mask, type_parameters }
         };
         Self { fields: table.columns.iter().map(field).collect(), key: key(table, own) }
     }
@@ -61,8 +74,8 @@ impl Columns {
             let schema = field.mapping.schema.clone();
             let schema = match &field.mask {
                 Mask::Excluded => return None,
-                Mask::None => schema,
-                Mask::Stars(_) => schema.with("masked", true),
+                Mask::None => field.type_parameters.iter().fold(schema, |schema, (name, text)| schema.with(name, text)),
+                Mask::Stars(_) | Mask::Hashed(_) => schema.with("masked", true),
                 Mask::Truncated(length) => schema.with("truncateLength", length),
             };
             let schema = if lenient { Schema::relaxed(schema) } else { schema };
@@ -101,6 +114,8 @@ impl Columns {
                 (Mask::Excluded, _) => Datum::Null,
                 (Mask::Stars(stars), _) => Datum::Shared(stars),
                 (_, Value::Null) => Datum::Null,
+                (Mask::Hashed(hash), Value::Absent) if side == Side::Old => hash.of(&mapping.filler),
+                (Mask::Hashed(hash), Value::Text(text)) => hash.of(&mapping.read(text).0),
                 (_, Value::Absent) if side == Side::Old => Datum::Shared(&mapping.filler),
                 (_, Value::Absent) => mapping.placeholder.as_ref().map_or(Datum::Null, Datum::Shared),
                 (Mask::Truncated(length), Value::Text(text)) => cut(mapping.read(text).0, *length),
@@ -152,6 +167,14 @@ impl Columns {
     fn shown<'a, T>(&'a self, values: &'a [T]) -> impl Iterator<Item = (&'a Field, &'a T)> {
         self.fields.iter().zip(values).filter(|(field, _)| !matches!(field.mask, Mask::Excluded))
     }
+}
+
+/// The columns, each with its type, that Debezium leaves out of its messages or writes otherwise.
+pub fn differing<'t>(table: &'t Table, settings: &FormatSettings<'_>) -> Vec<&'t Column> {
+    let is_postgres = settings.debezium_connector == DebeziumConnector::Postgresql;
+    let differs =
+        |column: &&Column| if is_postgres { postgres::differs(column, settings) } else { mysql::differs(column) };
+    table.columns.iter().filter(differs).collect()
 }
 
 /// Debezium's key is the primary key in its own order, or else a unique index. Where deletes do not carry that, its

@@ -85,7 +85,7 @@ impl Envelopes<'_> {
 
     fn name(&self, last: &str) -> Option<String> {
         let style = self.settings.debezium;
-        let name = names::topic(&format!("{}.{}", style.server, self.table));
+        let name = names::topic(&[&*style.server, &self.table.schema, &self.table.table].join(&style.delimiter));
         Some(names::schema(&format!("{name}.{last}"), style.schema_names))
     }
 

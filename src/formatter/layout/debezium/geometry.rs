@@ -40,7 +40,7 @@ impl Shape {
             }
         };
         let version = Some(if name == "Geometry" { 2 } else { 1 });
-        Schema { doc: Some(doc), version, ..kind.named(&format!("io.debezium.data.geometry.{name}")) }
+        Schema { doc: Some(doc.into()), version, ..kind.named(&format!("io.debezium.data.geometry.{name}")) }
     }
 
     /// The text of a shape with no extent.

@@ -28,6 +28,18 @@ pub fn datum(schema: &Schema, value: &Datum, numbers: bool, out: &mut Vec<u8>) {
             }
             out.push(b'}');
         }
+        Datum::List(entries) if matches!(schema.kind, Kind::Entries(_)) => {
+            out.push(b'[');
+            for entry in entries {
+                let Datum::List(pair) = entry.own() else { unreachable!("an entry has a key and a value") };
+                for (place, (item, lead)) in pair.iter().zip([b'[', b',']).enumerate() {
+                    out.extend((place == 0 && out.last() != Some(&b'[')).then_some(b',').into_iter().chain([lead]));
+                    datum(schema.part(0).part(place), item, numbers, out);
+                }
+                out.push(b']');
+            }
+            out.push(b']');
+        }
         Datum::List(items) => {
             let fields = if let Kind::Struct(fields) = &schema.kind { Some(fields) } else { None };
             out.push(if fields.is_some() { b'{' } else { b'[' });
@@ -46,12 +58,16 @@ pub fn datum(schema: &Schema, value: &Datum, numbers: bool, out: &mut Vec<u8>) {
 /// All that comes before the payload in a message that carries its schema.
 pub fn opening(of: &Schema, numbers: bool) -> Vec<u8> {
     let mut out = br#"{"schema":"#.to_vec();
-    schema(of, None, numbers, &mut out);
+    if of.is_inferred {
+        Json::null(&mut out)
+    } else {
+        schema(of, None, numbers, &mut out)
+    }
     member("payload", &mut out);
     out
 }
 
-fn schema(of: &Schema, field: Option<&str>, numbers: bool, out: &mut Vec<u8>) {
+pub fn schema(of: &Schema, field: Option<&str>, numbers: bool, out: &mut Vec<u8>) {
     let text = |name: &str, text: Option<&str>, out: &mut Vec<u8>| {
         if let Some(text) = text {
             member(name, out);
@@ -69,6 +85,10 @@ fn schema(of: &Schema, field: Option<&str>, numbers: bool, out: &mut Vec<u8>) {
         Kind::Map(value) => {
             part("keys", &Kind::String.required(), out);
             part("values", value, out);
+        }
+        Kind::Entries(entry) => {
+            part("keys", entry.part(0), out);
+            part("values", entry.part(1), out);
         }
         Kind::Struct(fields) => {
             member("fields", out);
@@ -88,7 +108,7 @@ fn schema(of: &Schema, field: Option<&str>, numbers: bool, out: &mut Vec<u8>) {
         member("version", out);
         Json::long(out, version.into());
     }
-    text("doc", of.doc, out);
+    text("doc", of.doc.as_deref(), out);
     if !of.parameters.is_empty() {
         member("parameters", out);
         out.push(b'{');

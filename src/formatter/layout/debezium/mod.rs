@@ -5,11 +5,16 @@
 
 mod avro;
 mod change;
+mod cloud_events;
 mod columns;
+mod conversion;
+mod dates;
 mod decode;
 mod destination;
 mod envelope;
+mod foreign_schema;
 mod geometry;
+mod hash;
 mod java;
 mod json;
 mod mapping;
@@ -19,17 +24,22 @@ mod names;
 mod node;
 mod plan;
 mod postgres;
+mod received;
 mod schema;
 mod source;
+mod source_type;
 mod stream;
 mod temporal;
 mod text;
 mod transforms;
 
 pub use change::Writer;
+pub use columns::differing;
 pub use decode::{Decoder, payload, table};
+pub use foreign_schema::UTC_MICROS;
 pub use names::field_names;
 pub use plan::Plan;
+pub use received::{Incoming, Transformed, Transformer};
 pub use stream::Stream;
 
 /// A column's schema, and how its values are read.

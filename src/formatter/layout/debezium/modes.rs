@@ -19,7 +19,10 @@ pub fn decimal(mode: Decimals, size: Option<(usize, usize)>) -> Schema {
         }
         (Decimals::Decimal, None) => {
             let fields = Kind::of_fields([("scale", Kind::Int32.required()), ("value", Kind::Bytes.required())]);
-            Schema { doc: Some("Variable scaled decimal"), ..fields.named("io.debezium.data.VariableScaleDecimal") }
+            Schema {
+                doc: Some("Variable scaled decimal".into()),
+                ..fields.named("io.debezium.data.VariableScaleDecimal")
+            }
         }
     }
 }

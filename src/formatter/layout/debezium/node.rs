@@ -2,9 +2,13 @@
 //!
 //! Transforms rearrange these trees when a plan is made, so a message costs the same with them as without.
 
+use super::conversion::Conversion;
 use super::json;
 use super::schema::{Datum, Kind, Schema};
 use crate::model::Provenance;
+
+/// Why a transform does not fit a message.
+pub type Mismatch = String;
 
 #[derive(Clone, Debug)]
 pub enum Node {
@@ -25,6 +29,14 @@ pub enum Slot {
     Hidden(Box<Slot>, Datum<'static>),
     /// The JSON in the slot's text.
     Expanded(Box<Slot>),
+    /// What the conversion makes of the node, whose whole schema comes along.
+    Converted(Box<(Node, Schema, Conversion)>),
+    /// The slot, in the messages that have the struct which it came from.
+    Within(When, Box<Slot>),
+    /// A field, by its place, of the struct in the slot.
+    Member(Box<Slot>, usize),
+    /// The texts of these in a row, with `null` for none.
+    Joined(Vec<Node>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -122,10 +134,15 @@ impl Node {
         Self::Leaf(kind.optional(), Slot::Constant(Datum::Null))
     }
 
+    /// A value of data that has no schema.
+    pub fn inferred(kind: Kind, datum: Datum<'static>) -> Self {
+        Self::Leaf(Schema { is_inferred: true, ..kind.optional() }, Slot::Constant(datum))
+    }
+
     /// A struct that is always there.
     pub fn of_fields<Name: Into<String>>(
         name: Option<String>,
-        version: Option<u8>,
+        version: Option<i32>,
         fields: impl IntoIterator<Item = (Name, Node)>,
     ) -> Self {
         let head = Schema { name, version, ..Kind::Struct(Vec::new()).required() };
@@ -137,6 +154,53 @@ impl Node {
         match self {
             Self::Struct(head, _, fields) => Self::Struct(head.optional(true), when, fields),
             leaf @ Self::Leaf(..) => leaf,
+        }
+    }
+
+    /// A field as it is outside a struct that is there only `when`.
+    pub fn within(self, when: When) -> Self {
+        match (self, when) {
+            (node, When::Always) | (node @ Self::Struct(_, When::Never, _), _) => node,
+            (node @ Self::Struct(..), _) => node.only(when),
+            (Self::Leaf(schema, _), When::Never) => Self::Leaf(schema.optional(true), Slot::Constant(Datum::Null)),
+            (Self::Leaf(schema, slot), _) => Self::Leaf(schema.optional(true), Slot::Within(when, slot.into())),
+        }
+    }
+
+    /// Has it hold what the conversion makes of it.
+    pub fn convert(&mut self, to: Schema, conversion: Conversion) {
+        let from = std::mem::replace(self, Self::Leaf(to, Slot::Constant(Datum::Null)));
+        if let Self::Leaf(_, slot) = self
+            && !from.is_null()
+        {
+            let schema = from.schema();
+            *slot = Slot::Converted((from, schema, conversion).into());
+        }
+    }
+
+    /// A column's struct, such as a point, is one leaf. This gives it fields, which are null where it is.
+    pub fn unfolded(self) -> Self {
+        let Self::Leaf(schema @ Schema { kind: Kind::Struct(fields), .. }, slot) = &self else { return self };
+        let member = |(place, (name, schema)): (usize, &(String, Schema))| {
+            (name.clone(), Self::Leaf(schema.clone(), Slot::Member(slot.clone().into(), place)))
+        };
+        Self::Struct(schema.clone(), When::Always, fields.iter().enumerate().map(member).collect())
+    }
+
+    pub fn fields(&mut self) -> impl Iterator<Item = &mut (String, Self)> {
+        if let Self::Struct(_, _, fields) = self { fields.iter_mut() } else { [].iter_mut() }
+    }
+
+    /// Debezium tells its envelope by the name.
+    pub fn is_envelope(&self) -> bool {
+        matches!(self, Self::Struct(Schema { name: Some(name), .. }, When::Always, _) if name.ends_with(".Envelope"))
+    }
+
+    /// Whether it is null in some messages of a kind, and not in others.
+    pub fn varies_in_nullness(&self) -> bool {
+        match self {
+            Self::Leaf(schema, slot) => schema.optional && !slot.is_constant(),
+            Self::Struct(_, when, _) => matches!(when, When::OldRow | When::Counted),
         }
     }
 
@@ -168,52 +232,92 @@ impl Node {
     /// The columns whose values it shows.
     pub fn columns(&self) -> Vec<(Side, usize)> {
         match self {
-            &Self::Leaf(_, Slot::Column(side, place) | Slot::Key(side, place)) => vec![(side, place)],
-            Self::Leaf(..) | Self::Struct(_, When::Never, _) => Vec::new(),
+            Self::Leaf(_, slot) => slot.columns(),
+            Self::Struct(_, When::Never, _) => Vec::new(),
             Self::Struct(_, _, fields) => fields.iter().flat_map(|(_, node)| node.columns()).collect(),
         }
     }
 
-    pub fn datum<'a>(&'a self, event: &Event<'a>) -> Datum<'a> {
+    /// Fails if a value cannot be converted.
+    pub fn datum<'a>(&'a self, event: &Event<'a>) -> Result<Datum<'a>, Mismatch> {
         match self {
             Self::Leaf(_, slot) => slot.datum(event),
-            Self::Struct(_, when, fields) => {
-                let present = match when {
-                    When::Always => true,
-                    When::Never => false,
-                    When::OldRow => event.rows[Side::Old as usize].is_some(),
-                    When::Counted => event.order.is_some(),
-                };
-                if present {
-                    Datum::List(fields.iter().map(|(_, node)| node.datum(event)).collect())
-                } else {
-                    Datum::Null
+            Self::Struct(_, when, _) if !event.has(*when) => Ok(Datum::Null),
+            Self::Struct(_, _, fields) => {
+                let mut items = Vec::with_capacity(fields.len());
+                for (name, node) in fields {
+                    items.push(node.datum(event).map_err(|why| format!("in the field {name:?}, {why}"))?);
                 }
+                Ok(Datum::List(items))
             }
         }
     }
 }
 
 impl Slot {
-    fn datum<'a>(&'a self, event: &Event<'a>) -> Datum<'a> {
+    fn is_constant(&self) -> bool {
+        match self {
+            Self::Constant(_) => true,
+            Self::Hidden(slot, _) | Self::Expanded(slot) => slot.is_constant(),
+            Self::Converted(from) => !from.0.varies_in_nullness(),
+            _ => false,
+        }
+    }
+
+    fn columns(&self) -> Vec<(Side, usize)> {
+        match self {
+            &(Self::Column(side, place) | Self::Key(side, place)) => vec![(side, place)],
+            Self::Converted(from) => from.0.columns(),
+            Self::Within(_, slot) | Self::Member(slot, _) => slot.columns(),
+            _ => Vec::new(),
+        }
+    }
+
+    fn datum<'a>(&'a self, event: &Event<'a>) -> Result<Datum<'a>, Mismatch> {
         let row = |side: Side| event.rows[side as usize];
-        match *self {
+        Ok(match *self {
             Self::Constant(ref datum) => Datum::Shared(datum),
             Self::Column(side, place) => row(side).map_or(Datum::Null, |row| Datum::Shared(&row.values[place])),
             Self::Key(side, place) => row(side).map_or(Datum::Null, |row| Datum::Shared(&row.key[place])),
             Self::Fact(fact) => event.fact(fact),
-            Self::Hidden(ref slot, _) if *slot.datum(event).own() == Datum::Null => Datum::Null,
+            Self::Hidden(ref slot, _) if *slot.datum(event)?.own() == Datum::Null => Datum::Null,
             Self::Hidden(_, ref datum) => Datum::Shared(datum),
             Self::Expanded(ref slot) => {
-                let datum = slot.datum(event);
+                let datum = slot.datum(event)?;
                 let expanded = if let Datum::Text(text) = datum.own() { json::expanded(text) } else { None };
                 expanded.map_or(datum, Datum::Json)
             }
-        }
+            Self::Converted(ref from) => from.2.apply(&from.1, from.0.datum(event)?)?,
+            Self::Within(when, ref slot) if event.has(when) => slot.datum(event)?,
+            Self::Within(..) => Datum::Null,
+            Self::Member(ref slot, place) => match slot.datum(event)?.own() {
+                Datum::List(items) => items[place].clone(),
+                _ => Datum::Null,
+            },
+            Self::Joined(ref nodes) => {
+                let mut text = Vec::new();
+                for node in nodes {
+                    match node.datum(event)?.own() {
+                        Datum::Text(part) => text.extend_from_slice(part),
+                        other => json::datum(&node.schema(), other, true, &mut text),
+                    }
+                }
+                Datum::Text(text.into())
+            }
+        })
     }
 }
 
 impl<'a> Event<'a> {
+    fn has(&self, when: When) -> bool {
+        match when {
+            When::Always => true,
+            When::Never => false,
+            When::OldRow => self.rows[Side::Old as usize].is_some(),
+            When::Counted => self.order.is_some(),
+        }
+    }
+
     fn fact(&self, fact: Fact) -> Datum<'a> {
         let word = |word: &'static str| Datum::Text(word.as_bytes().into());
         let number = |number: Option<i64>| number.map_or(Datum::Null, Datum::Int);

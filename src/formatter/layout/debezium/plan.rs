@@ -7,8 +7,8 @@ use super::columns::Columns;
 use super::destination::{Binder, Destination};
 use super::envelope::{Case, Envelopes};
 use super::names;
-use super::node::{Node, Record, Side};
-use super::transforms::{Chain, Mismatch, old_key_columns};
+use super::node::{Mismatch, Node, Record, Side};
+use super::transforms::{self, Chain, old_key_columns};
 use crate::config::{
     AfterImage, BeforeImage, Commits, Encoding, Form, FormatSettings, Key, KeyEncoding, Operation, ShardFunction,
     TableSettings,
@@ -44,6 +44,8 @@ pub struct Variant {
     /// The row is null where the catalog now forbids that, so its schema has only optional fields.
     pub lenient: bool,
     pub routed: Option<String>,
+    /// Its time, as the transforms that route by that write it.
+    pub times: Vec<String>,
 }
 
 pub struct Bound {
@@ -72,8 +74,8 @@ impl Plan {
         };
         let rule = rule.map_or("hash of the key".into(), |rule| rule.describe(&table));
         let placement = format!("Debezium's {form} key ({}), {rule}", key.join(", "));
-        let with_schema =
-            settings.connector.key_encoding == KeyEncoding::Avro || settings.debezium.key_form == Form::WithSchema;
+        let with_schema = settings.connector.key_encoding == KeyEncoding::Avro
+            || matches!(settings.debezium.key_form, Form::WithSchema | Form::WithSchemaId | Form::Number);
         let key_type = |&place: &usize| {
             let column = &table.columns[place];
             (column.name.clone(), columns.key_type(place, column, with_schema && columns.key.contains(&place)))
@@ -95,8 +97,9 @@ impl Plan {
             key_types,
             decimal_scales,
         };
-        plan.route_by = plan.records(&Variant::default(), &plan.own.topic, settings)?.1;
-        if plan.route_by.is_none() {
+        let sample = Variant { times: transforms::times(&settings.debezium.transforms, 0), ..Variant::default() };
+        plan.route_by = plan.records(&sample, &plan.own.topic, settings)?.1;
+        if plan.route_by.is_none() && sample.times.is_empty() {
             for snapshot_topic in [false].into_iter().chain(settings.connector.snapshot_topic.as_ref().map(|_| true)) {
                 let bound = plan.bind(&Variant { snapshot_topic, ..Variant::default() }, settings, bindings)?;
                 plan.usual.push(Arc::new(bound));
@@ -115,7 +118,7 @@ impl Plan {
         settings: &FormatSettings<'_>,
         bindings: &mut dyn Bindings,
     ) -> Result<Arc<Bound>> {
-        if !variant.lenient && variant.routed.is_none() {
+        if !variant.lenient && variant.routed.is_none() && variant.times.is_empty() {
             return Ok(self.usual[usize::from(variant.snapshot_topic)].clone());
         }
         let mut rare = self.rare.lock().unwrap_or_else(PoisonError::into_inner);
@@ -136,8 +139,8 @@ impl Plan {
     ) -> Result<(Vec<Option<Record>>, Option<usize>)> {
         let Self { table, columns, own, .. } = self;
         let envelopes = Envelopes { table: &table.name, columns, own, settings, lenient: variant.lenient };
-        let routed = variant.routed.as_deref().unwrap_or_default();
-        let mut chain = Chain { steps: &settings.debezium.transforms, routed, route_by: None };
+        let mut chain = Chain::new(&settings.debezium.transforms, &variant.times);
+        chain.routed = variant.routed.as_deref().unwrap_or_default();
         let topic = topic::filled(template, table, names::topic, settings);
         let has_old_rows = table.columns.iter().any(|column| column.in_identity);
         let mut records = Vec::new();
@@ -219,7 +222,7 @@ impl Plan {
 pub fn mismatch(whose: &str, why: Mismatch) -> Error {
     Error::settings(
         format!("debezium.transform does not fit the messages of {whose}: {why}"),
-        "correct the transform, or limit it to other topics with a predicate (`topics` or `except_topics`)",
+        "correct the transform, or limit it to other messages with a predicate, such as `except_topics`",
     )
 }
 
@@ -237,6 +240,10 @@ fn check_settings(table: &Table, own: &TableSettings, settings: &FormatSettings<
         ("cannot say which columns were left out", "set `before_image` and `after_image` to \"all\"")
     } else if settings.formatter.commits != Commits::Off {
         ("has no commit messages", "set `debezium.transaction_topic` in place of `formatter.commits`")
+    } else if style.cloud_events.is_some() && (style.transaction_topic.is_some() || style.heartbeat_topic.is_some()) {
+        ("has CloudEvents only for changes", "remove `debezium.transaction_topic` and `heartbeat_topic`")
+    } else if [style.key_form, style.value_form].contains(&Form::WithSchemaId) && settings.apicurio_ids.is_none() {
+        ("keeps the schemas of `with-schema-id` only in Apicurio Registry", "set `registry.apicurio`")
     } else if expands && !plain {
         ("expands an outbox's payload only into JSON without schemas", "set `debezium.value_form = \"plain\"`")
     } else {

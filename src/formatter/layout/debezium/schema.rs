@@ -6,16 +6,19 @@ pub const DECIMAL: &str = "org.apache.kafka.connect.data.Decimal";
 pub const DATE: &str = "org.apache.kafka.connect.data.Date";
 pub const TIME: &str = "org.apache.kafka.connect.data.Time";
 pub const TIMESTAMP: &str = "org.apache.kafka.connect.data.Timestamp";
+pub const MAP_ENTRY: &str = "io.confluent.connect.avro.MapEntry";
 
 #[derive(Clone, Debug)]
 pub struct Schema {
     pub kind: Kind,
     pub optional: bool,
     pub name: Option<String>,
-    pub version: Option<u8>,
-    pub doc: Option<&'static str>,
-    pub parameters: Vec<(&'static str, String)>,
+    pub version: Option<i32>,
+    pub doc: Option<Cow<'static, str>>,
+    pub parameters: Vec<(Cow<'static, str>, String)>,
     pub default: Option<Datum<'static>>,
+    /// The data has no schema, and this one only fits its present value.
+    pub is_inferred: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -32,6 +35,8 @@ pub enum Kind {
     Array(Box<Schema>),
     /// Its keys are strings.
     Map(Box<Schema>),
+    /// A map with other keys. It is a list of structs, each of a key and a value.
+    Entries(Box<Schema>),
     Struct(Vec<(String, Schema)>),
 }
 
@@ -56,7 +61,16 @@ pub enum Datum<'a> {
 
 impl Kind {
     pub fn required(self) -> Schema {
-        Schema { kind: self, optional: false, name: None, version: None, doc: None, parameters: vec![], default: None }
+        Schema {
+            kind: self,
+            optional: false,
+            name: None,
+            version: None,
+            doc: None,
+            parameters: vec![],
+            default: None,
+            is_inferred: false,
+        }
     }
 
     pub fn optional(self) -> Schema {
@@ -72,6 +86,15 @@ impl Kind {
         Self::Struct(fields.map(|(name, schema)| (name.into(), schema)).into())
     }
 
+    pub fn of_entries(key: Schema, value: Schema) -> Self {
+        let entry = Self::of_fields([("key", key), ("value", value)]).required();
+        Self::Entries(Schema { name: Some(MAP_ENTRY.into()), ..entry }.into())
+    }
+
+    pub fn is_container(&self) -> bool {
+        matches!(self, Self::Array(_) | Self::Map(_) | Self::Entries(_) | Self::Struct(_))
+    }
+
     /// As Connect's JSON schemas spell it.
     pub fn word(&self) -> &'static str {
         match self {
@@ -85,7 +108,7 @@ impl Kind {
             Self::String => "string",
             Self::Bytes => "bytes",
             Self::Array(_) => "array",
-            Self::Map(_) => "map",
+            Self::Map(_) | Self::Entries(_) => "map",
             Self::Struct(_) => "struct",
         }
     }
@@ -97,7 +120,7 @@ impl Schema {
     }
 
     pub fn with(mut self, parameter: &'static str, value: impl ToString) -> Self {
-        self.parameters.push((parameter, value.to_string()));
+        self.parameters.push((parameter.into(), value.to_string()));
         self
     }
 
@@ -109,10 +132,19 @@ impl Schema {
         self.parameters.iter().find(|(known, _)| *known == name)?.1.parse().ok()
     }
 
+    /// What a number stands for in milliseconds since 1970, if this is one of Connect's own types of time.
+    pub fn millis(&self, number: i64) -> Option<i64> {
+        match self.name.as_deref()? {
+            DATE => Some(number.saturating_mul(86_400_000)),
+            TIME | TIMESTAMP => Some(number),
+            _ => None,
+        }
+    }
+
     /// The schema of the element, entry or field at this place.
     pub fn part(&self, place: usize) -> &Self {
         match &self.kind {
-            Kind::Array(element) | Kind::Map(element) => element,
+            Kind::Array(element) | Kind::Map(element) | Kind::Entries(element) => element,
             Kind::Struct(fields) => &fields[place].1,
             _ => unreachable!("only a container has parts"),
         }
@@ -146,6 +178,14 @@ impl<'a> Datum<'a> {
         match self {
             Self::Shared(datum) => datum.own(),
             datum => datum,
+        }
+    }
+
+    /// Whether an outbox takes it for no payload.
+    pub fn is_empty(&self) -> bool {
+        match self.own() {
+            Self::Text(bytes) | Self::Bytes(bytes) => bytes.is_empty(),
+            other => *other == Self::Null,
         }
     }
 

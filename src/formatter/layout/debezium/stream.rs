@@ -9,7 +9,7 @@ use super::java;
 use super::node::{Event, Fact, Node, Record};
 use super::plan::mismatch;
 use super::schema::{Datum, Kind};
-use super::transforms::Chain;
+use super::transforms::{self, Chain};
 use crate::config::{FormatSettings, Key};
 use crate::error::Result;
 use crate::formatter::bindings::Bindings;
@@ -26,8 +26,8 @@ pub struct Stream {
     total: i64,
     /// What the latest change added to which of them.
     latest: Option<(usize, i64)>,
-    /// By `Note`. Each is bound when it is first needed.
-    destinations: [Option<Destination>; 3],
+    /// By `Note`. Each is bound when it is first needed, and again when its time gives it another topic.
+    destinations: [Option<(Vec<String>, Option<Destination>)>; 3],
 }
 
 #[derive(Clone, Copy)]
@@ -135,19 +135,24 @@ impl Stream {
         bindings: &mut dyn Bindings,
         out: &mut Messages,
     ) -> Result<()> {
-        let destination = match &mut self.destinations[note as usize] {
-            Some(destination) => destination,
+        let times = transforms::times(&settings.debezium.transforms, event.now / 1_000_000);
+        let whose = || format!("topic {}", record(note, settings).topic);
+        self.destinations[note as usize].take_if(|(bound_for, _)| *bound_for != times);
+        let (_, destination) = match &mut self.destinations[note as usize] {
+            Some(bound) => bound,
             unbound => {
-                let record = record(note, settings);
-                let whose = format!("topic {}", record.topic);
-                let mut chain = Chain { steps: &settings.debezium.transforms, routed: "", route_by: None };
-                let record = chain.apply(record, None).map_err(|why| mismatch(&whose, why))?;
-                let record = record.expect("only envelopes are dropped");
-                let want = topic::other(&record.topic, Some(1), settings);
-                unbound.insert(Binder::new(settings, bindings, &Key::Row, false).bind(record, &want)?)
+                let record = Chain::new(&settings.debezium.transforms, &times).apply(record(note, settings), None);
+                let bind = |record: Record| {
+                    let want = topic::other(&record.topic, Some(1), settings);
+                    Binder::new(settings, bindings, &Key::Row, false).bind(record, &want)
+                };
+                let destination = record.map_err(|why| mismatch(&whose(), why))?.map(bind).transpose()?;
+                unbound.insert((times, destination))
             }
         };
-        let mut message = destination.write(event, matches!(note, Note::End).then_some(Op::Commit), position, out);
+        let Some(destination) = destination else { return Ok(()) };
+        let op = matches!(note, Note::End).then_some(Op::Commit);
+        let mut message = destination.write(event, op, position, out).map_err(|why| mismatch(&whose(), why))?;
         message.partition = message.key.map_or(0, |key| hashed(out.slice(key), destination.route.partitions));
         out.list.push(message);
         Ok(())

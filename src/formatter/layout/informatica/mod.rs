@@ -85,7 +85,7 @@ impl Informatica {
         settings: &FormatSettings<'_>,
         bindings: &mut dyn Bindings,
     ) -> Result<Frame> {
-        if self.wrapper && !settings.has_outside_registry {
+        if self.wrapper && settings.outside_registry.is_none() {
             Frame::for_value(&self.schema, topic, settings.formatter, bindings)?;
         }
         Frame::for_value(outer, topic, settings.formatter, bindings)

@@ -14,6 +14,7 @@ pub fn of_type(sql: &str) -> Declared {
     Declared {
         type_name: if !is_choice && rest.contains("unsigned") { format!("{name} unsigned") } else { name.into() },
         modifier: inside.split([',', ')']).next().and_then(|number| number.parse().ok()).unwrap_or(-1),
+        own_type_name: sql.into(),
         labels: if is_choice { labels(inside) } else { Vec::new() },
         ..Declared::default()
     }

@@ -1,8 +1,9 @@
-//! Debezium's own keys: the tables and columns, and what the messages hold.
+//! Debezium's own keys: the tables, their topics, and what the messages hold.
 
 use serde_json::json;
 
-use super::Class;
+use super::lists::take_list;
+use super::{Class, columns, snapshot};
 use crate::config::import::connect::keys::{checked, choose, copy_flag};
 use crate::config::import::{Entry, Import};
 
@@ -11,9 +12,9 @@ pub fn translate(import: &mut Import, class: Class) -> String {
     if class == Class::Postgres {
         slot(import);
     }
-    snapshot(import, class);
+    snapshot::translate(import, class);
     tables(import, class);
-    columns(import);
+    columns::translate(import);
     let prefix = topics(import);
     values(import);
     events(import);
@@ -32,57 +33,6 @@ fn slot(import: &mut Import) {
     import.assume("reader.failover", false);
     copy_flag(import, "slot.failover", "reader.failover");
     import.assume("reader.keyless", "inserts-only");
-}
-
-fn snapshot(import: &mut Import, class: Class) {
-    // Debezium's consumers expect no change of a row before the row itself.
-    import.assume("snapshot.method", "consistent");
-    if let Some(entry) = import.take("snapshot.mode") {
-        let modes = [
-            ("initial", "full"),
-            ("when_needed", "full"),
-            ("no_data", "realtime"),
-            ("never", "realtime"),
-            ("initial_only", "snapshot"),
-        ];
-        let of_binlog = ["schema_only", "recovery", "schema_only_recovery"].map(|mode| (mode, "realtime"));
-        let modes = [&modes[..], if class == Class::Postgres { &[] } else { &of_binlog }].concat();
-        if entry.is("always") {
-            import.refuse(
-                &entry,
-                "no start but the first copies the tables",
-                "write initial, and run `cdcPublisher snapshot '*.*'` when it is needed",
-            );
-        } else if entry.is("never") && class != Class::Postgres {
-            import.refuse(
-                &entry,
-                "a first start reads the binlog from its present end, and not from its beginning",
-                "write no_data; `cdcPublisher checkpoint reset --from slot` starts with the oldest file",
-            );
-        } else if let Some(mode) = import.word(&entry, &modes) {
-            import.honour(&entry, "reader.mode", mode);
-        }
-    }
-    if let Some((entry, threads)) = import.take_number("snapshot.max.threads", 1..=64) {
-        import.honour(&entry, "snapshot.threads", threads);
-    }
-}
-
-/// Takes a list of regular expressions, which Debezium matches against whole names in any letter case, as one.
-pub fn take_list(import: &mut Import, keys: &[&str]) -> Option<(Entry, String)> {
-    let entry = import.take_any(keys)?;
-    any_of(import, &entry).map(|expression| (entry, expression))
-}
-
-fn any_of(import: &mut Import, entry: &Entry) -> Option<String> {
-    let text = entry.value.replace(r"\,", r"\x2c");
-    let items = text.split(',').map(str::trim).filter(|item| !item.is_empty());
-    let unanchored = |item: &str| {
-        let item = item.strip_prefix('^').unwrap_or(item);
-        item.strip_suffix('$').filter(|rest| !rest.ends_with('\\')).unwrap_or(item).to_owned()
-    };
-    let items: Vec<_> = items.map(|item| checked(import, entry, unanchored(item))).collect::<Option<_>>()?;
-    Some(format!("(?i:{})", items.join("|")))
 }
 
 fn tables(import: &mut Import, class: Class) {
@@ -117,32 +67,6 @@ fn tables(import: &mut Import, class: Class) {
         if let Some(table) = checked(import, &entry, format!("(?i:{})", table.trim())) {
             let columns: Vec<_> = columns.split(',').map(str::trim).collect();
             import.honour_for_table(&entry, &format!("/{table}/"), "key_columns", columns);
-        }
-    }
-}
-
-fn columns(import: &mut Import) {
-    for (keys, setting) in [
-        (["column.include.list", "column.whitelist"], "debezium.columns"),
-        (["column.exclude.list", "column.blacklist"], "debezium.exclude_columns"),
-    ] {
-        if let Some((entry, columns)) = take_list(import, &keys) {
-            import.honour(&entry, setting, columns);
-        }
-    }
-    for (start, setting) in [("column.mask.with.", "debezium.stars"), ("column.truncate.to.", "debezium.cut")] {
-        let mut rules = Vec::new();
-        for entry in import.take_where(|key| key.starts_with(start)) {
-            let key = entry.key.to_lowercase();
-            let length = key[start.len()..].strip_suffix(".chars").and_then(|length| length.parse::<u32>().ok());
-            let Some(length) = length else {
-                import.refuse(&entry, "its name has no length", format!("write {start}8.chars"));
-                continue;
-            };
-            if let Some(columns) = any_of(import, &entry) {
-                rules.push(json!({"columns": columns, "length": length}));
-                import.honour(&entry, setting, rules.clone());
-            }
         }
     }
 }
@@ -200,12 +124,17 @@ fn topics(import: &mut Import) -> String {
     if !prefix.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c)) {
         import.refuse(&entry, "no topic can begin so", "write only letters, digits, `.`, `_` and `-`");
     }
-    import.honour(&entry, "connector.topic", format!("{prefix}.{{schema}}.{{table}}"));
+    let delimiter = import.take("topic.delimiter");
+    let between = delimiter.as_ref().map_or(".", |entry| &entry.value);
+    for entry in delimiter.iter().chain([&entry]) {
+        import.honour(entry, "connector.topic", [&prefix, "{schema}", "{table}"].join(between));
+    }
+    delimiter.iter().for_each(|entry| import.honour(entry, "debezium.delimiter", between));
     import.honour(&entry, "debezium.server", &*prefix);
 
     let ending = import.take("topic.transaction");
     let wanted = import.take_flag("provide.transaction.metadata").and_then(|(entry, on)| when(import, entry, on));
-    let topic = format!("{prefix}.{}", ending.as_ref().map_or("transaction", |entry| &entry.value));
+    let topic = format!("{prefix}{between}{}", ending.as_ref().map_or("transaction", |entry| &entry.value));
     name_topic(import, "debezium.transaction_topic", topic, wanted, ending);
 
     let start = import.take_any(&["topic.heartbeat.prefix", "heartbeat.topics.prefix"]);
@@ -213,8 +142,14 @@ fn topics(import: &mut Import) -> String {
         when(import, entry, millis > 0)
             .inspect(|entry| import.honour(entry, "debezium.heartbeat_every", format!("{millis}ms")))
     });
-    let topic = format!("{}.{prefix}", start.as_ref().map_or("__debezium-heartbeat", |entry| &entry.value));
-    name_topic(import, "debezium.heartbeat_topic", topic, wanted, start);
+    let topic = format!("{}{between}{prefix}", start.as_ref().map_or("__debezium-heartbeat", |entry| &entry.value));
+    match import.take("topic.heartbeat.name") {
+        Some(whole) => {
+            start.iter().for_each(|entry| import.no_effect(entry, "topic.heartbeat.name names the topic"));
+            name_topic(import, "debezium.heartbeat_topic", whole.value.clone(), wanted, Some(whole));
+        }
+        None => name_topic(import, "debezium.heartbeat_topic", topic, wanted, start),
+    }
     prefix
 }
 

@@ -36,7 +36,8 @@ const NO_EFFECT: [(&str, &str); 8] = [
     ),
 ];
 
-const MISSED: [(&str, &str); 7] = [
+const MISSED: [(&str, &str); 8] = [
+    ("include.schema.comments", "no schema has a column's comment"),
     ("money.fraction.digits", "the scale of money is that of the database's lc_monetary, whatever consumers assume"),
     ("signal.", "no signal is read: `cdcPublisher snapshot TABLE` copies a table again"),
     ("notification.", "none is sent: `cdcPublisher status` and the metrics tell of snapshots"),
@@ -50,7 +51,7 @@ const MISSED: [(&str, &str); 7] = [
 ];
 
 /// With the values that ask for nothing, the reason and the cure.
-const REFUSED: [(&str, &str, &str, &str); 8] = [
+const REFUSED: [(&str, &str, &str, &str); 5] = [
     (
         "converters post.processors sourceinfo.struct.maker transaction.metadata.factory",
         "",
@@ -58,28 +59,10 @@ const REFUSED: [(&str, &str, &str, &str); 8] = [
         "remove it",
     ),
     (
-        "topic.naming.strategy topic.delimiter",
-        "io.debezium.schema.SchemaTopicNamingStrategy .",
+        "topic.naming.strategy",
+        "io.debezium.schema.SchemaTopicNamingStrategy",
         "topics and schemas are named prefix.schema.table",
         "remove it, and set connector.topic in cdcPublisher.toml",
-    ),
-    (
-        "column.mask.hash.",
-        "",
-        "its hash is not written here, and the columns would be published as they are",
-        "remove it, and set `mask = { column = \"hash\" }` in a [[table]] block of cdcPublisher.toml",
-    ),
-    (
-        "column.propagate.source.type datatype.propagate.source.type",
-        "",
-        "schemas do not carry the database's types",
-        "remove it",
-    ),
-    (
-        "snapshot.select.statement.overrides snapshot.select.statement.overrides. snapshot.include.collection.list",
-        "",
-        "a snapshot copies all the rows that are published",
-        "remove it; `where` in a [[table]] block of cdcPublisher.toml filters rows and changes alike",
     ),
     (
         "message.prefix.include.list",

@@ -1,9 +1,12 @@
 //! The settings of Debezium's connectors for PostgreSQL, MySQL and MariaDB.
 
+mod columns;
 mod connector;
 mod database;
 mod idle;
+mod lists;
 mod mysql;
+mod snapshot;
 
 use super::{keys, source};
 use crate::config::import::{Entry, Import};

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::Class;
-use super::connector::take_list;
+use super::lists::take_list;
 use crate::config::import::connect::keys::{choose, is_class, judge_by};
 use crate::config::import::{Entry, Import};
 

@@ -5,7 +5,7 @@ mod defaults;
 mod types;
 mod values;
 
-pub use types::mapping;
+pub use types::{differs, mapping};
 pub use values::Scalar;
 
 use super::node::{Fact, Node};

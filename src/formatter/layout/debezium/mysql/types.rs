@@ -27,6 +27,14 @@ pub fn mapping(column: &Column, full_name: &str, settings: &FormatSettings<'_>) 
     Mapping { schema, filler, placeholder: None, reading: Reading::Mysql(scalar) }
 }
 
+/// Whether Debezium's snapshots spell the column's values otherwise, or no comparison has shown how it writes them.
+pub fn differs(column: &Column) -> bool {
+    column
+        .declared
+        .as_ref()
+        .is_some_and(|declared| ["json", "vector", "inet4", "inet6"].contains(&&*declared.type_name))
+}
+
 fn known(column: &Column, declared: &Declared, settings: &FormatSettings<'_>) -> (Scalar, Schema) {
     let (style, width) = (settings.debezium, usize::try_from(declared.modifier).ok());
     let number = |mode, (precision, scale)| (Scalar::Number(mode, scale), decimal(mode, Some((precision, scale))));

@@ -3,7 +3,7 @@
 mod defaults;
 mod types;
 
-pub use types::{Reading, mapping, placeholders};
+pub use types::{Reading, differs, mapping, placeholders};
 
 use super::node::{Fact, Node};
 use super::schema::Kind;

@@ -39,6 +39,21 @@ enum Scalar {
     Shape(Shape),
     /// Of pgvector: of doubles, or else of floats.
     Vector(bool),
+    SparseVector,
+}
+
+/// Debezium knows these types, but not their arrays.
+const NOT_IN_ARRAYS: [&str; 6] = ["money", "name", "interval", "varbit", "xml", "point"];
+
+/// Whether Debezium leaves the column out, or loses its values.
+pub fn differs(column: &Column, settings: &FormatSettings<'_>) -> bool {
+    let Some(declared) = &column.declared else { return false };
+    let is_unknown = |kind| known(kind, declared, settings).is_none();
+    let writes_unknown = settings.debezium.unknown_types == UnknownTypes::Bytes;
+    match &column.kind {
+        ColumnType::Array { element, .. } => is_unknown(element) || NOT_IN_ARRAYS.contains(&&*declared.type_name),
+        kind => (is_unknown(kind) && !writes_unknown) || declared.type_name == "name",
+    }
 }
 
 pub fn mapping(column: &Column, settings: &FormatSettings<'_>) -> Mapping {
@@ -50,8 +65,7 @@ pub fn mapping(column: &Column, settings: &FormatSettings<'_>) -> Mapping {
     let declared = column.declared.as_deref().unwrap_or(&undeclared);
     let known = known(kind, declared, settings);
     // Debezium leaves these columns out, so its readers must be able to do without them.
-    let left_out = ["money", "name", "interval", "varbit", "xml", "point"];
-    let is_extra = known.is_none() || (delimiter.is_some() && left_out.contains(&&*declared.type_name));
+    let is_extra = known.is_none() || (delimiter.is_some() && NOT_IN_ARRAYS.contains(&&*declared.type_name));
     let (scalar, mut schema) = known.unwrap_or_else(|| match settings.debezium.unknown_types {
         UnknownTypes::Text => (Scalar::Text, Kind::String.required()),
         UnknownTypes::Bytes => (Scalar::Opaque(settings.debezium.binary), binary(settings.debezium.binary)),
@@ -151,6 +165,12 @@ fn known(kind: &ColumnType, declared: &Declared, settings: &FormatSettings<'_>) 
         (_, "geography") => shape(Shape::Geography),
         (_, "vector") => (Scalar::Vector(true), vector(Kind::Double, "io.debezium.data.DoubleVector")),
         (_, "halfvec") => (Scalar::Vector(false), vector(Kind::Float, "io.debezium.data.FloatVector")),
+        (_, "sparsevec") => {
+            let entries = Kind::of_entries(Kind::Int16.required(), Kind::Double.required()).required();
+            let fields = Kind::of_fields([("dimensions", Kind::Int16.required()), ("vector", entries)]);
+            let schema = fields.named("io.debezium.data.SparseDoubleVector");
+            (Scalar::SparseVector, Schema { doc: Some("Sparse double vector".into()), ..schema })
+        }
         (
             _,
             "text" | "varchar" | "bpchar" | "char" | "name" | "citext" | "isbn" | "inet" | "cidr" | "macaddr"
@@ -206,6 +226,7 @@ impl Scalar {
             Self::Shape(shape) => shape.zero(),
             Self::Bool | Self::Int | Self::Float | Self::Double | Self::Number(..) | Self::Money(..) => "0",
             Self::Text | Self::Bits | Self::Opaque(_) | Self::Hstore(_) | Self::Vector(_) => "",
+            Self::SparseVector => "{}/0",
             Self::Bytes(_) => r"\x",
         };
         self.read(text.as_bytes()).map(|(datum, _)| datum)
@@ -237,6 +258,7 @@ impl Scalar {
             Self::Temporal(temporal) => return temporal.read(text()?),
             Self::Hstore(mode) => hstore(pairs(text()?)?, mode),
             Self::Shape(shape) => shape.read(text()?)?,
+            Self::SparseVector => sparse_vector(text()?)?,
             Self::Vector(wide) => {
                 let numbers = text()?.split(['[', ',', ']']).filter(|word| !word.is_empty());
                 let element = if wide { Self::Double } else { Self::Float };
@@ -245,6 +267,23 @@ impl Scalar {
         };
         Some((datum, Fit::Exact))
     }
+}
+
+/// Reads `{1:1.5,3:2}/5`. None if it has more dimensions than Debezium's 16 bits can count.
+fn sparse_vector(text: &str) -> Option<Datum<'static>> {
+    let (elements, dimensions) = text.strip_prefix('{')?.split_once("}/")?;
+    let entry = |element: &str| {
+        let (place, number) = element.split_once(':')?;
+        Some((place.parse::<i16>().ok()?, number.parse().ok()?))
+    };
+    let mut entries: Vec<_> = elements.split_terminator(',').map(entry).collect::<Option<_>>()?;
+    // In the order of a `HashMap` that was made for so many entries, and grew if they filled three quarters of it.
+    let made = entries.len().next_power_of_two();
+    let buckets = if entries.len() > made * 3 / 4 { made * 2 } else { made };
+    entries.sort_by_key(|&(place, _)| place as usize % buckets);
+    let pair = |(place, number): (i16, f64)| Datum::List(vec![Datum::Int(place.into()), Datum::Double(number)]);
+    let entries = Datum::List(entries.into_iter().map(pair).collect());
+    Some(Datum::List(vec![Datum::Int(dimensions.parse::<i16>().ok()?.into()), entries]))
 }
 
 /// Reads `"a"=>"b", "c"=>NULL`.

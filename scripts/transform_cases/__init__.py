@@ -1,0 +1,1 @@
+"""The messages and the chains of transforms that scripts/transforms puts through the real ones."""
