@@ -137,3 +137,20 @@ def test_an_address_that_is_no_registry_is_named(apicurio, db, make_publisher):
     for said in [without_tables, publisher.run("check", code=1).stdout, publisher.catch_up(code=1).stderr]:
         assert "does not answer as one (HTTP 404" in said
         assert "the path of registry.url" in said
+
+
+def test_apicurios_own_ids_lead_a_target_to_the_schemas(apicurio, db, make_db, make_publisher, make_target):
+    """`scripts/debezium apicurio` holds these messages against the real converter."""
+    registry = {"registry.url": apicurio.own_url, "registry.apicurio": "global"}
+    publisher = make_publisher({**registry, "formatter.layout": "debezium", "debezium.schema_id": "header"})
+    db.sql("create table t (id int primary key, name text)")
+    target = make_target(publisher, make_db(), registry)
+    target.sync()
+    db.sql("insert into t values (1, 'a')")
+    publisher.catch_up()
+    publisher.configure({"debezium.schema_id": "long"})
+    db.sql("insert into t values (2, 'b')")
+    target.sync()
+    first, second = publisher.kafka.read(publisher.topic("t"))
+    assert second.raw_value[:9] == b"\0" + first.headers["apicurio.value.globalId"]
+    assert target.rows("t") == [(1, "a"), (2, "b")]

@@ -4,10 +4,12 @@ compare    Both read the same changes, with each connector of tests/debezium. Th
 take-over  Debezium is stopped under pgbench, and again in the middle of a COPY. The publisher goes on from its offset,
            and the topics must hold each change once. On MySQL and MariaDB it is stopped after its snapshot, after a
            transaction, and in the middle of a large one.
+apicurio   Apicurio's converters read the publisher's messages and write them again. The bytes must be the same.
 """
 
 import argparse
 
+from beside_debezium.apicurio import compare_converters
 from beside_debezium.compare import compare, compare_binlog
 from beside_debezium.take_over import take_over, take_over_binlog
 from testbed import (
@@ -26,7 +28,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(
         prog="scripts/debezium", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("check", choices=["compare", "take-over"])
+    parser.add_argument("check", choices=["compare", "take-over", "apicurio"])
     parser.add_argument(
         "--source", choices=["postgres", "mysql", "mariadb"], default="postgres", help=f"MySQL is {MYSQL_VERSION}"
     )
@@ -35,6 +37,8 @@ def main() -> int:
     options = parser.parse_args()
 
     tools.build()
+    if options.check == "apicurio":
+        return 0 if compare_converters(*start_both(PostgresServer(), KafkaCluster())) else 1
     if options.source != "postgres":
         with MysqlServer(version=MYSQL_VERSION if options.source == "mysql" else None) as server, KafkaCluster() as own:
             if options.check == "compare":

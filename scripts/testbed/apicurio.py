@@ -29,12 +29,18 @@ def jar() -> Path:
     return found
 
 
+def converter_jars() -> str:
+    """Its converters for Kafka Connect."""
+    return tools.jars("apicurio-converter", "io.apicurio:apicurio-registry-utils-converter:2.6.13.Final")
+
+
 class Apicurio:
     """Runs on loopback within a `with` block, and keeps its schemas in memory. It begins with no rules."""
 
     def __enter__(self) -> Self:
         port = free_port()
         self.url = f"http://127.0.0.1:{port}/apis/ccompat/v6"
+        self.own_url = f"http://127.0.0.1:{port}/apis/registry/v2"
         options = ["-Xmx256m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
         options += ["-Dquarkus.http.host=127.0.0.1", f"-Dquarkus.http.port={port}"]
         self._process = Process([tools.java(), *options, "-jar", jar()], scratch("apicurio") / "log")

@@ -19,6 +19,7 @@ import fastavro
 from confluent_kafka.schema_registry import SchemaRegistryClient
 
 from testbed import debezium, tools
+from testbed.apicurio import converter_jars
 from testbed.database import Database
 from testbed.kafka import Kafka
 from testbed.kafka_cluster import QUICK_START
@@ -48,6 +49,14 @@ class Seen:
 
 def create_tables(database: Database) -> None:
     database.admin("create extension citext; create extension hstore; create extension ltree; create extension isn")
+    # Debian has no pgvector. Both programs go by a type's name and its text, so these stand in for its types.
+    for name in ("vector", "halfvec", "sparsevec"):
+        database.admin(f"""
+            create type {name};
+            create function {name}_in(cstring) returns {name} language internal strict immutable as 'textin';
+            create function {name}_out({name}) returns cstring language internal strict immutable as 'textout';
+            create type {name} (input = {name}_in, output = {name}_out, like = text)
+        """)
     database.psql((FOLDER / "tables.sql").read_text())
 
 
@@ -97,9 +106,8 @@ def read_theirs(database: Database | MysqlDatabase, kafka: Kafka, case: str) -> 
     parts = list({part for message in messages for part in (message.raw_key, message.raw_value) if part})
     folder = scratch("avro")
     (folder / "json").write_bytes(b"\n".join(parts))
-    converter = tools.jars("apicurio-converter", "io.apicurio:apicurio-registry-utils-converter:2.6.13.Final")
     program = Path(__file__).with_name("ToAvro.java")
-    class_path = f"{debezium.class_path()}:{converter}"
+    class_path = f"{debezium.class_path()}:{converter_jars()}"
     tools.run(tools.java(), *QUICK_START, "-cp", class_path, program, folder / "json", folder / "avro")
     lines = (line.split(b" ", 1) for line in (folder / "avro").read_bytes().splitlines())
     texts = [_avro_text(schema.decode(), base64.b64decode(datum)) for datum, schema in lines]
@@ -181,9 +189,11 @@ def _by_key(messages: list[Seen], same_log: bool) -> dict[tuple[str, str | None]
         if f'"txId":{first},' in parts[0]:
             # Debezium knows of no commit before its first, and the publisher has been started again in between.
             parts[0] = re.sub(r'"sequence":"\[[^,]*', '"sequence":"[', parts[0])
+        # A CloudEvent has the sequence twice.
+        parts[0] = re.sub(r'(;sequence:|"iodebeziumsequence":")\[[^,]*', r"\1[", parts[0])
         if same_log and message.key is not None:
             parts.append(f"partition {message.partition}")
-        is_snapshot = re.search(r'"(__)?op":"r"', parts[0]) is not None
+        is_snapshot = re.search(r'"(__|iodebezium)?op":"r"', parts[0]) is not None or message.case == "plainevents"
         key = message.key and _without_clocks(message.key, same_log)
         keyed[message.topic, key].append(_without_clocks(" ".join(parts), same_log and not is_snapshot))
     for (topic, key), texts in keyed.items():
@@ -200,7 +210,12 @@ def _without_clocks(text: str, same_log: bool) -> str:
     text = re.sub(r"(runId=(\{.*?payload\":\")?)[0-9a-f-]{36}", r"\1<run>", text)
     # A copy in chunks does not know which of its rows are the first and the last.
     text = re.sub(r'"snapshot":"(first|last)\w*"', '"snapshot":"true"', text)
+    text = re.sub(r'"iodebeziumsnapshot":"(first|last)\w*"', '"iodebeziumsnapshot":"true"', text)
     if not same_log:
+        text = re.sub(
+            r'"(time|iodebezium(ts[mun]s|txId|lsn|file|pos|gtid|thread))":("[^"]*"|null)', r'"\1":<log>', text
+        )
+        text = re.sub(r'"id":"name:.*?","source"|"iodebeziumsequence":"\[.*?\]"', "<log>", text)
         text = re.sub(r'"(ts_[mun]s|txId|lsn|__source_ts_ms|__position)":(\d+|null)', r'"\1":<log>', text)
         text = re.sub(r'"id":"\d+:\d+"|"sequence":"\[.*?\]"', "<log>", text)
     return text
@@ -216,6 +231,10 @@ def _without_lost_data(message: Seen) -> Seen:
     if message.topic.endswith("avro.public.shapes") and message.value:
         # Nothing is lost here: a map has changed its order on the way from JSON to Avro.
         return replace(message, value=re.sub(r'("closed":"\w+"),("type":"path")', r"\2,\1", message.value))
+    if message.topic.endswith("typed.public.numbers") and message.value:
+        # Nor here: Debezium's snapshots give a `numeric` without limits another length than its stream does.
+        streamed = '.length":"131089","__debezium.source.column.scale":"0"'
+        return replace(message, value=message.value.replace('.length":"0"', streamed))
     if message.topic.endswith(".extremes") and message.value:
         return replace(message, value=_without(message.value, "grid"))
     return message

@@ -22,6 +22,7 @@ create table lists (
     e mood[], ip inet[], d date[], tm time[], tz timetz[], ts timestamp[], ts3 timestamp(3)[], z timestamptz[],
     r4 int4range[], ci citext[]);
 create table shapes (id int primary key, b box, s lseg, p path, g polygon, c circle, l line);
+create table vectors (id int primary key, v vector, h halfvec, s sparsevec);
 -- Types that Debezium does not know, and values that it cannot convert.
 create table others (id int primary key, c pair, at pg_lsn, q tsquery, i interval[], m money[], nm name, ch "char");
 create table extremes (
@@ -60,6 +61,9 @@ create function fill(n int) returns void language sql as $$
     insert into shapes values
         (n + 1, '(1,2),(0,0)', '[(0,0),(1,2.5)]', '[(0,0),(1,1),(2,0)]', '((0,0),(1,1),(2,0))', '<(1,2),3>', '{1,-1,0.5}'),
         (n + 2, null, null, '((0,0),(1,1),(2,0))', null, null, null);
+    insert into vectors values
+        (n + 1, '[1,-2.5,0.1]', '[1,0.5]', '{1:1.5,3:-2}/5'), (n + 2, null, null, '{}/3'),
+        (n + 3, null, null, '{2:1,9:2,17:3,40:4,100:5}/1000'), (n + 4, null, null, '{7:1,8:2,21:3}/30');
     insert into others values (n + 1, (1, 'a b'), '16/B374D848', 'fat & cat', '{"1 mon"}', '{1.5}', 'nm', 'c');
     insert into extremes values
         (n + 1, 'NaN', 'NaN', 'NaN', 'NaN', 'infinity', '24:00', 'infinity', 'infinity', 'infinity', null),
