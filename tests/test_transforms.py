@@ -47,7 +47,10 @@ def test_a_source_routes_by_time_and_stops_at_a_value_that_cannot_be_cast(db, ka
     assert "seven" not in error
     publisher.run("checkpoint", "skip", re.findall(r"checkpoint skip ([\w-]+)", error)[-1], "--yes")
     publisher.catch_up()
-    assert [it.value for it in publisher.messages(f"{db.name}.public.t.{year}x")] == [{"id": 1, "n": 7}, {"id": 3, "n": -9}]
+    assert [it.value for it in publisher.messages(f"{db.name}.public.t.{year}x")] == [
+        {"id": 1, "n": 7},
+        {"id": 3, "n": -9},
+    ]
 
 
 @pytest.mark.parametrize("encoding", ["avro", "json"])

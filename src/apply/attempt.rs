@@ -63,11 +63,15 @@ pub struct Resume<'a> {
 }
 
 impl Attempt<'_> {
-    /// The state to store at the start, and for a first start the offsets of `consumer.from`.
+    /// The state to store at the start, and for a first start the offsets of `consumer.take_over` and `consumer.from`.
     pub fn begin(&self, stored: Option<TargetState>, cluster: &Cluster) -> Result<(TargetState, Offsets)> {
         let consumer = &self.settings.consumer;
         let is_placed = stored.is_some() || consumer.from == Place::Earliest;
-        let offsets = if is_placed { Offsets::new() } else { topics::offsets_at(cluster, consumer, consumer.from)? };
+        let mut offsets =
+            if is_placed { Offsets::new() } else { topics::offsets_at(cluster, consumer, consumer.from)? };
+        if stored.is_none() {
+            offsets.extend(topics::offsets_of_predecessor(cluster, consumer)?);
+        }
         let topics = consumer.topics.iter().map(|pattern| pattern.text().into()).collect();
         let first = TargetState { caught_up_at: Some(Timestamp::now()), ..TargetState::default() };
         Ok((TargetState { topics, ..stored.unwrap_or(first) }, offsets))

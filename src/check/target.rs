@@ -54,8 +54,10 @@ pub fn kafka_rights(settings: &Settings) -> Vec<String> {
     let own = [settings.registry.url.is_none().then_some(settings.registry.topic.as_str()), Some("_cdc.*")];
     let topics = settings.consumer.topics.iter().map(|pattern| pattern.text()).chain(own.into_iter().flatten());
     let reads = topics.map(|pattern| grant("--operation Read --operation DescribeConfigs", topic(pattern)));
-    let group = format!("--group {}", shell_word(settings.consumer.group.as_deref().unwrap_or_default()));
-    reads.chain([grant("--operation Read", group)]).collect()
+    let groups =
+        [("--operation Read", &settings.consumer.group), ("--operation Describe", &settings.consumer.take_over)];
+    let groups = groups.into_iter().filter_map(|(right, name)| Some((right, shell_word(name.as_ref()?))));
+    reads.chain(groups.map(|(right, name)| grant(right, format!("--group {name}")))).collect()
 }
 
 pub fn check(settings: &Settings, cancel: &Cancel, findings: &mut Findings) {

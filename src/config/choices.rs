@@ -45,7 +45,7 @@ choices! {
     OnOversize { Stop, DeadLetter }
     OnTableError { Stop, SetAside }
     TargetMode { Mirror, History, Raw }
-    LakeFormat { Iceberg, Parquet, Avro }
+    LakeFormat { Iceberg, Parquet, Avro, Json }
     DeleteFiles { Positions, Vectors }
     FileNames { Numbered, HdfsSink, S3Sink }
     Compatibility { None, Backward, Forward, Full }

@@ -9,7 +9,17 @@ use crate::error::Result;
 
 const FOR_LAKES: [&str; 7] = ["format", "commit_every", "partition_by", "file_size", "s3", "hdfs", "kerberos"];
 const FOR_ICEBERG: [&str; 3] = ["deletes", "keep_snapshots", "max_snapshots"];
-const FOR_FILES: [&str; 5] = ["time_zone", "file_rows", "file_names", "history_columns", "compatibility"];
+const FOR_FILES: [&str; 9] = [
+    "records",
+    "skip_tombstones",
+    "time_zone",
+    "time_step",
+    "schema_folders",
+    "file_rows",
+    "file_names",
+    "history_columns",
+    "compatibility",
+];
 
 pub fn default_commit_every() -> Duration {
     Duration::from_secs(60)
@@ -42,6 +52,8 @@ impl Target {
         let is_iceberg = self.is_lake() && self.format == LakeFormat::Iceberg;
         match key {
             "password" if self.is_lake() => Some("a database"),
+            "gzip" if !self.is_lake() || self.format != LakeFormat::Json => Some("JSON files"),
+            _ if key.starts_with("hive") && self.format == LakeFormat::Json => Some("Parquet or Avro files"),
             _ if FOR_LAKES.contains(&key) && !self.is_lake() => Some("a lake"),
             _ if (FOR_ICEBERG.contains(&key) || key.starts_with("catalog")) && !is_iceberg => Some("Iceberg tables"),
             _ if (FOR_FILES.contains(&key) || key.starts_with("hive")) && !self.has_plain_files() => {
@@ -76,6 +88,7 @@ pub fn check(settings: &Settings, target: &Target, origins: &Origins) -> Result<
     }
     for key in origins.given.keys() {
         let own = match key.split(['.', '[', ']']).filter(|part| !part.is_empty()).collect::<Vec<_>>()[..] {
+            ["consumer", own @ ("records" | "skip_tombstones")] => own,
             ["target", own, ..] | ["table", _, own @ "partition_by", ..] => own,
             _ => continue,
         };
@@ -103,6 +116,9 @@ pub fn check(settings: &Settings, target: &Target, origins: &Origins) -> Result<
         return Err(
             origins.wrong_value("target.time_zone", r#"write a zone that this machine knows, such as "Europe/Berlin""#)
         );
+    }
+    if target.time_step.is_some_and(|step| step.as_millis() == 0) {
+        return Err(origins.wrong_value("target.time_step", r#"write at least "1ms""#));
     }
     let blocks = (0..).zip(&settings.table_blocks);
     let blocks = blocks.map(|(index, it)| (format!("table[{index}]"), it.mode, it.partition_by.as_ref()));

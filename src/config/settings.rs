@@ -93,6 +93,11 @@ impl Settings {
         self.formatter.layout == layout || self.table_blocks.iter().any(|block| block.layout == Some(layout))
     }
 
+    /// Whether each message's value becomes a line of a JSON file.
+    pub fn writes_whole_values(&self) -> bool {
+        self.consumer.records && self.target.as_ref().is_some_and(|target| target.format == LakeFormat::Json)
+    }
+
     /// Whether a start copies all rows of a table that has never been copied.
     pub fn copies_at_start(&self, table: &TableName) -> bool {
         self.reader.mode != Mode::Realtime && self.snapshot.includes(table) && self.snapshot.filter(table).is_none()

@@ -29,6 +29,14 @@ pub struct Consumer {
     pub on_gap: OnGap,
     /// The consumer group to which the offsets are copied, for lag monitors. Unset: `cdc.{name}`.
     pub group: Option<String>,
+    /// The consumer group of a stopped sink, such as `connect-my-sink`. The first start goes on from its offsets, where it has any.
+    pub take_over: Option<String>,
+    /// For plain files: take each value as the row to add, in a table that is named after its topic. An envelope is not opened.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub records: bool,
+    /// With `records`: pass over a tombstone, which otherwise cannot be read.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub skip_tombstones: bool,
     /// Connect's transforms, which act on each message before it is applied. They have the keys of `[[debezium.transform]]`.
     #[serde(rename = "transform")]
     pub transforms: Vec<TransformStep>,
@@ -102,6 +110,16 @@ pub struct Target {
     pub catalog_ca_file: Option<PathBuf>,
     /// For plain files: the zone in which hours and days begin, such as `Europe/Berlin`. Unset: UTC.
     pub time_zone: Option<String>,
+    /// For plain files: a time is rounded down to a multiple of this before it chooses a folder.
+    #[serde(default, with = "units::duration_or_zero", skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>", extend("format" = "duration"))]
+    pub time_step: Option<Duration>,
+    /// For plain files: put a table's folder into one for its schema. Without that, no two tables may have one name.
+    #[serde(default = "yes")]
+    pub schema_folders: bool,
+    /// For JSON files: compress them.
+    #[serde(default)]
+    pub gzip: bool,
     /// For plain files: the number of rows at which a file is closed.
     #[schemars(range(min = 1))]
     pub file_rows: Option<u64>,
@@ -117,6 +135,8 @@ pub struct Target {
     /// A Hive metastore, as `thrift://host:9083`, in which plain files are kept as external tables. Several go with commas
     /// between them.
     pub hive: Option<String>,
+    /// A table's name in the metastore, with `{table}`. Each `.` and `-` in it becomes `_`. Unset: its own name.
+    pub hive_table: Option<String>,
     /// How a lake at `s3://` is reached.
     #[serde(default)]
     pub s3: S3,

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use crate::config::{Consumer, OnGap};
 use crate::error::{Error, Result};
-use crate::kafka::{Cluster, Isolation, Place, TopicInfo};
+use crate::kafka::{Cluster, Group, Isolation, Place, TopicInfo};
 use crate::model::{Offsets, Partition, Progress};
 
 /// Where a partition is taken up.
@@ -50,6 +50,27 @@ pub fn offsets_at(cluster: &Cluster, consumer: &Consumer, place: Place) -> Resul
         ((topic.to_owned(), number), (Progress { next, position: None }, infos[topic].id.clone()))
     };
     Ok(partitions.into_iter().zip(offsets).map(entry).collect())
+}
+
+/// Those that the group `consumer.take_over` has in the chosen topics.
+pub fn offsets_of_predecessor(cluster: &Cluster, consumer: &Consumer) -> Result<Offsets> {
+    let Some(name) = &consumer.take_over else { return Ok(Offsets::new()) };
+    let (group, topics) = (Group::new(cluster, name)?, chosen(&cluster.list()?, consumer));
+    if group.has_members(name)? {
+        return Err(Error::stop(
+            format!("consumer group {name} still has members, so the sink that this target takes over from is running"),
+            "stop that connector, and start again; a paused one stays in its group",
+        ));
+    }
+    let partitions = partitions(&topics);
+    if partitions.is_empty() {
+        return Ok(Offsets::new());
+    }
+    let (infos, offsets) = (describe(cluster, &partitions)?, group.committed(&partitions)?);
+    let entry = |((topic, number), next): ((&str, i32), Option<i64>)| {
+        Some(((topic.to_owned(), number), (Progress { next: next?, position: None }, infos[topic].id.clone())))
+    };
+    Ok(partitions.into_iter().zip(offsets).filter_map(entry).collect())
 }
 
 /// `away` is the time since the target had last read all that there was.

@@ -27,7 +27,7 @@ pub(crate) use position::stored_as_text;
 pub use position::{Cursor, LogOffset, Lsn, Position};
 pub use provenance::{Gtid, Issuer, Logged, Provenance};
 pub use row::{Cell, Row, bytes_text, moment_text};
-pub use shape::{ColumnShape, Origin, TableShape, table_for_topic};
+pub use shape::{ColumnShape, Origin, TableShape, WHOLE_VALUE, table_for_topic};
 pub use sql_type::{Dialect, SqlType};
 pub use state::{
     Audit, AuditResult, Bookmark, OutboxSnapshot, Place, Placement, PollCopy, PollState, SnapshotProgress, TableState,

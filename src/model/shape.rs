@@ -34,6 +34,9 @@ pub fn table_for_topic(topic: &str) -> String {
     topic.replace(['.', '-'], "_")
 }
 
+/// The column that holds all of a record, for a file of JSON lines.
+pub const WHOLE_VALUE: &str = "_cdc_value";
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ColumnShape {
     pub name: String,

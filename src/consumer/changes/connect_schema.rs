@@ -32,10 +32,11 @@ pub fn row_of(schema: &Json) -> Option<&Json> {
     Some(before.map(schema_of).filter(|row| row["fields"].is_array()).unwrap_or(schema))
 }
 
-/// `whole` is the schema that `row` is part of.
-pub(super) fn reader(row: &Json, whole: &Json) -> Option<RowReader> {
+/// `whole` is the schema that `row` is part of. With `keeps_marks`, the field that marks a delete is a column.
+pub(super) fn reader(row: &Json, whole: &Json, keeps_marks: bool) -> Option<RowReader> {
     let (mut columns, mut fields) = (Vec::new(), Vec::new());
-    for field in row["fields"].as_array()?.iter().filter(|field| field_name(field) != Some("__deleted")) {
+    for field in row["fields"].as_array()?.iter().filter(|field| keeps_marks || field_name(field) != Some("__deleted"))
+    {
         let (name, (sql_type, form)) = (field_name(field)?, read_type(schema_of(field), whole));
         let required = field.get("optional").map_or(!field["type"].is_array(), |optional| optional == false);
         columns.push(ColumnShape { required, ..ColumnShape::new(name, &sql_type) });

@@ -4,6 +4,7 @@ mod connect_schema;
 mod inferred;
 mod key_changes;
 mod readers;
+mod records;
 mod row_reader;
 mod row_schema;
 mod text;
@@ -16,6 +17,7 @@ use foldhash::fast::RandomState;
 use jiff::Timestamp;
 use key_changes::KeyChanges;
 use readers::{Readers, Schemas};
+use records::Records;
 pub use row_schema::shape_of_schema;
 use transforms::{Outcome, Transforms};
 
@@ -31,6 +33,7 @@ use crate::registry::Registry;
 pub struct ChangeDecoder<'a> {
     decoder: Decoder,
     transforms: Option<Transforms<'a>>,
+    records: Option<Records<'a>>,
     tables: Tables<'a>,
     key_changes: KeyChanges,
     keeps_messages: bool,
@@ -88,8 +91,16 @@ impl<'a> ChangeDecoder<'a> {
             routed: HashMap::new(),
         };
         let keeps_messages = target.on_error == OnError::DeadLetter;
-        let transforms = Transforms::new(&settings.consumer, registry.clone());
-        Self { decoder: Decoder::new(registry), transforms, tables, key_changes: KeyChanges::default(), keeps_messages }
+        let transforms = Transforms::new(settings, registry.clone());
+        let records = settings.consumer.records.then(|| Records::new(settings, registry.clone(), default_schema));
+        Self {
+            decoder: Decoder::new(registry),
+            transforms,
+            records,
+            tables,
+            key_changes: KeyChanges::default(),
+            keeps_messages,
+        }
     }
 
     /// Has each item keep its message, as a dead letter needs.
@@ -99,6 +110,9 @@ impl<'a> ChangeDecoder<'a> {
 
     /// Takes what an earlier run knew of a table, which plain JSON and tombstones do not say again.
     pub fn remember<'t>(&mut self, shape: &TableShape, topics: impl Iterator<Item = &'t String>) {
+        if let Some(records) = &mut self.records {
+            return records.remember(shape);
+        }
         self.tables.readers.remember(shape);
         self.tables
             .dotted
@@ -162,9 +176,18 @@ impl<'a> ChangeDecoder<'a> {
         if let Some(shape) = topic.raw.clone() {
             return Ok(Ok(Some(raw(shape, stamp, received))));
         }
-        let routed = routed.map(|topic| self.tables.named_after(topic));
         let headers = &received.headers.iter().map(|(name, value)| (&**name, &**value)).collect::<Vec<_>>();
         let (key, value) = (received.key.as_deref(), received.value.as_deref());
+        if let Some(records) = &mut self.records {
+            let [_, id] = Decoder::schema_ids(None, value, headers);
+            let change = match self.decoder.exact_parts(None, value, headers)? {
+                Ok(parts) => records.change(routed.unwrap_or(&stamp.partition.topic), &parts.value, id)?,
+                Err(why) => Err(why),
+            };
+            let decoded = |change| Decoded { change, mode: TargetMode::History, is_tombstone: false };
+            return Ok(change.map(|change| change.map(decoded)));
+        }
+        let routed = routed.map(|topic| self.tables.named_after(topic));
         let schemas = self.tables.readers.schemas(Decoder::schema_ids(key, value, headers))?;
         // A schema that names the key leaves the message's key nothing to add, but for a delete without an old row.
         let mut decode = |key| -> Result<_> {

@@ -55,7 +55,7 @@ fn describe(schema: &Json) -> Option<Rc<Described>> {
     let row = connect_schema::row_of(schema)?;
     let (reader, says_all) = match row_schema::reader(row) {
         Some(reader) => (reader, row["source_key"].is_array()),
-        None => (connect_schema::reader(row, schema)?, false),
+        None => (connect_schema::reader(row, schema, false)?, false),
     };
     Some(Rc::new(Described { reader: reader.into(), says_all }))
 }

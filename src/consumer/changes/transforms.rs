@@ -1,7 +1,7 @@
 //! Puts each message through `consumer.transform`, and gives one that can be decoded as any other.
 
 use super::super::Decoder;
-use crate::config::Consumer;
+use crate::config::{Consumer, Settings};
 use crate::error::Result;
 use crate::formatter::debezium::{Incoming, Transformed, Transformer};
 use crate::formatter::decode::Datum;
@@ -16,6 +16,9 @@ pub struct Transforms<'a> {
     settings: &'a Consumer,
     registry: Registry,
     transformer: Transformer,
+    /// Avro is to become Connect's JSON, even if no step changes it.
+    wants_json: bool,
+    has_steps: bool,
 }
 
 pub enum Outcome {
@@ -29,9 +32,16 @@ pub enum Outcome {
 
 impl<'a> Transforms<'a> {
     /// None if the settings leave every message as it is.
-    pub fn new(settings: &'a Consumer, registry: Registry) -> Option<Self> {
-        let is_wanted = !settings.transforms.is_empty() || settings.text_keys || settings.text_values;
-        is_wanted.then(|| Self { settings, registry, transformer: Transformer::default() })
+    pub fn new(settings: &'a Settings, registry: Registry) -> Option<Self> {
+        let (wants_json, settings) = (settings.writes_whole_values(), &settings.consumer);
+        let has_steps = !settings.transforms.is_empty() || settings.text_keys || settings.text_values;
+        (has_steps || wants_json).then(|| Self {
+            settings,
+            registry,
+            transformer: Transformer::default(),
+            wants_json,
+            has_steps,
+        })
     }
 
     /// Fails only if the registry cannot be asked.
@@ -40,6 +50,10 @@ impl<'a> Transforms<'a> {
         let (bytes, is_text) = ([&received.key, &received.value], [self.settings.text_keys, self.settings.text_values]);
         let [key, value] = [0, 1].map(|part| bytes[part].as_deref().filter(|_| !is_text[part]));
         let ids = Decoder::schema_ids(key, value, &headers);
+        let rewrites = [is_text[0], is_text[1] || (self.wants_json && ids[1].is_some())];
+        if !self.has_steps && !rewrites[1] {
+            return Ok(Outcome::Unchanged);
+        }
         for id in ids.into_iter().flatten() {
             if !self.transformer.knows(id) {
                 self.transformer.learn(id, &self.registry.schema(id)?.unwrap_or_default());
@@ -49,7 +63,8 @@ impl<'a> Transforms<'a> {
             [_, Err(why)] => return Ok(Outcome::Unfit(why)),
             datums => datums.map(|datum| datum.ok().flatten()),
         };
-        let ours = datums[1].as_ref().filter(|value| stamp.position.is_some() && value.get("absent").is_some());
+        let opens_ours = stamp.position.is_some() && !self.settings.records;
+        let ours = datums[1].as_ref().filter(|value| opens_ours && value.get("absent").is_some());
         if ours.is_some_and(|value| value["op"].as_str() == Some(Op::Commit.name())) {
             return Ok(Outcome::Unchanged);
         }
@@ -58,11 +73,12 @@ impl<'a> Transforms<'a> {
             (_, bytes) => Err(bytes.as_deref().unwrap_or_default()),
         });
         let (topic, place) = (&stamp.partition.topic, (stamp.partition.number, stamp.offset));
-        let message = Incoming { topic, place, timestamp: received.timestamp, parts, is_text, headers: &headers };
+        let message = Incoming { topic, place, timestamp: received.timestamp, parts, rewrites, headers: &headers };
         let has = |name: &[u8]| headers.iter().any(|header| header.0 == name);
         Ok(match self.transformer.apply(&self.settings.transforms, &message) {
             Ok(Some(new))
-                if new.parts[1].is_some() && (ours.is_some_and(has_notes) || (has(b"cdc.op") && has(b"cdc.exact"))) =>
+                if new.parts[1].is_some()
+                    && (ours.is_some_and(has_notes) || (opens_ours && has(b"cdc.op") && has(b"cdc.exact"))) =>
             {
                 Outcome::Unfit(
                     "consumer.transform changes its value, and would lose what it says of absent or inexact columns"

@@ -1,10 +1,10 @@
 //! Opens a table for writing, after making sure that it is where the target has left it.
 
-use super::files::FileTable;
+use super::files::{self, FileTable};
 use super::iceberg::{IcebergTable, Progress, Since};
 use super::state::{self, StateLog};
 use super::table::Table;
-use super::{Lake, Slot, TableId, names};
+use super::{Lake, Slot, TableId};
 use crate::config::{PartitionRule, TargetMode};
 use crate::error::{Error, Result};
 use crate::model::{Offsets, Partition, TableName};
@@ -41,7 +41,7 @@ impl Lake {
                 None => (None, None),
             },
         };
-        if self.catalog.is_none() && table.is_none() && !self.workspace.store.list(&names::folder(name))?.is_empty() {
+        if self.catalog.is_none() && table.is_none() && files::may_have_rows(&self.workspace, name, starts)? {
             let cause = "its folder had files before its first message, so it may have some rows twice";
             self.workspace.warnings.push((name.to_string(), cause.into()));
         }
@@ -70,7 +70,8 @@ impl Lake {
         let workspace = &mut self.workspace;
         if let Some(Progress { target, generation, .. }) = &table.progress {
             let is_ours = *target == workspace.name;
-            if !is_ours && StateLog::new(target).read(&*workspace.store)?.is_some_and(|it| it.tables.contains_key(name)) {
+            if !is_ours && StateLog::new(target).read(&*workspace.store)?.is_some_and(|it| it.tables.contains_key(name))
+            {
                 return Err(Error::stop(
                     format!("target {target} writes table {name} too"),
                     "give each its own table, or run `cdcPublisher teardown` for that one",

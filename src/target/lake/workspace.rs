@@ -9,11 +9,13 @@ use tempfile::TempPath;
 
 use super::index::Index;
 use super::local::local_error;
+use super::names;
 use super::spool::Spool;
 use super::store::{self, Store};
 use crate::cancel::{Cancel, locked};
 use crate::config::{Settings, Target};
 use crate::error::{Error, Result};
+use crate::model::TableName;
 
 /// A request to a store mostly waits.
 const AT_ONCE: usize = 8;
@@ -56,6 +58,11 @@ pub fn in_parallel<T: Send>(items: Vec<T>, work: impl Fn(T) -> Result<()> + Sync
 }
 
 impl Workspace {
+    /// Of a table of plain files.
+    pub fn folder(&self, table: &TableName) -> String {
+        if self.target.schema_folders { names::folder(table) } else { names::segment(&table.table) }
+    }
+
     pub fn new(settings: &Settings, target: &Target, cancel: &Cancel) -> Result<Self> {
         let local = settings.state_dir().join("lake");
         Ok(Self {

@@ -7,9 +7,9 @@ mod debezium;
 mod file;
 mod keys;
 mod registries;
-#[expect(dead_code)]
 mod sink;
 mod source;
+mod storage;
 mod transforms;
 mod worker;
 
@@ -36,6 +36,17 @@ const CONNECTORS: &[Connector] = &[
         product: "Debezium",
         translate: debezium::mariadb,
     },
+    Connector {
+        class: "io.confluent.connect.hdfs.HdfsSinkConnector",
+        product: "the HDFS sink",
+        translate: storage::hdfs,
+    },
+    Connector {
+        class: "io.confluent.connect.hdfs3.Hdfs3SinkConnector",
+        product: "the HDFS sink",
+        translate: storage::hdfs,
+    },
+    Connector { class: "io.confluent.connect.s3.S3SinkConnector", product: "the S3 sink", translate: storage::s3 },
 ];
 
 pub fn read(path: &Path) -> Result<Import> {

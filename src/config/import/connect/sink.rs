@@ -18,7 +18,9 @@ const CONSUMER_TUNING: &str = "fetch.max.bytes fetch.max.wait.ms fetch.min.bytes
     partition.assignment.strategy group.instance.id group.protocol default.api.timeout.ms";
 
 pub fn translate(import: &mut Import) {
-    keys::name(import, "sink");
+    if let Some(name) = keys::name(import, "sink") {
+        import.honour(&name, "consumer.take_over", format!("connect-{}", name.value));
+    }
     topics(import);
     let has_transforms = transforms::translate(import, "consumer.transform", Vec::new());
     converters::for_sink(import, has_transforms);
@@ -52,7 +54,10 @@ fn consumer(import: &mut Import) {
                     import.honour(&entry, "consumer.from", from);
                 }
             }
-            "group.id" => import.honour(&entry, "consumer.group", &*entry.value),
+            "group.id" => {
+                import.honour(&entry, "consumer.group", &*entry.value);
+                import.honour(&entry, "consumer.take_over", &*entry.value);
+            }
             "isolation.level" => import.no_effect(&entry, "only committed messages are ever read"),
             _ if keys::among(CONSUMER_TUNING)(&name) => {
                 import.no_effect(&entry, "a target tunes itself, within memory_limit");

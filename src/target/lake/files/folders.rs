@@ -5,7 +5,7 @@ use std::fmt::Write;
 use jiff::tz::{Offset, TimeZone};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
-use crate::config::{PartitionRule, PartitionTransform as Transform};
+use crate::config::{PartitionRule, PartitionTransform as Transform, Target};
 use crate::error::Result;
 use crate::model::TableName;
 use crate::target::lake::field::{Field, Scalar};
@@ -35,6 +35,8 @@ const ESCAPED: &AsciiSet = &CONTROLS
 pub struct Folders {
     levels: Vec<Level>,
     zone: TimeZone,
+    /// Times are rounded down to so many microseconds.
+    step: i64,
 }
 
 struct Level {
@@ -54,7 +56,7 @@ enum Source {
 }
 
 impl Folders {
-    pub fn new(table: &TableName, partitioning: &Partitioning, fields: &[Field], zone: Option<&str>) -> Result<Self> {
+    pub fn new(table: &TableName, partitioning: &Partitioning, fields: &[Field], target: &Target) -> Result<Self> {
         let level = |(rule, place): &(PartitionRule, Option<usize>)| {
             let (source, kind) = match (rule.column.as_str(), place) {
                 (PartitionRule::KAFKA_PARTITION, None) => (Source::KafkaPartition, Scalar::Int),
@@ -72,6 +74,7 @@ impl Folders {
                 _ => (name, None),
             };
             let fits = match pattern {
+                Some(_) if key.is_empty() && matches!(kind, Scalar::Int | Scalar::Long | Scalar::String) => true,
                 Some(_) => matches!(kind, Scalar::Date | Scalar::Timestamp | Scalar::TimestampTz),
                 None => !matches!(kind, Scalar::Float | Scalar::Double | Scalar::Binary),
             };
@@ -79,8 +82,12 @@ impl Folders {
             fits.then(|| Level { source, kind, key, pattern: pattern.map(Into::into) })
                 .ok_or_else(|| unfit_rule(table, rule))
         };
-        let zone = zone.map_or(TimeZone::UTC, |name| TimeZone::get(name).expect("the settings have been checked"));
-        Ok(Self { levels: partitioning.iter().map(level).collect::<Result<_>>()?, zone })
+        let step = target.time_step.map_or(1, |step| step.as_micros().try_into().unwrap_or(i64::MAX));
+        let zone = target
+            .time_zone
+            .as_deref()
+            .map_or(TimeZone::UTC, |name| TimeZone::get(name).expect("the settings have been checked"));
+        Ok(Self { levels: partitioning.iter().map(level).collect::<Result<_>>()?, zone, step })
     }
 
     /// The names of the folders' levels, with their types in Hive.
@@ -119,7 +126,7 @@ impl Folders {
                 out.extend([key, "="]);
             }
             match (pattern, value) {
-                (Some(pattern), value) => match value.and_then(|value| self.time(*kind, record::int(value), pattern)) {
+                (Some(pattern), value) => match value.and_then(|value| self.time(*kind, value, pattern)) {
                     Some(text) => out.push_str(&text),
                     None => {
                         let none = |part: &str| format!("{}{NO_VALUE}", part.find('=').map_or("", |at| &part[..=at]));
@@ -140,13 +147,28 @@ impl Folders {
         Ok(())
     }
 
-    /// A date, or a timestamp without a zone, is taken as it is.
-    fn time(&self, kind: Scalar, number: i64, pattern: &str) -> Option<String> {
-        let civil = text::moment(if kind == Scalar::Date { number * text::MICROS_A_DAY } else { number })?;
-        let instant = jiff::Timestamp::from_microsecond(number).ok().filter(|_| kind == Scalar::TimestampTz);
-        let offset = instant.map_or(Offset::UTC, |instant| self.zone.to_offset(instant));
-        jiff::fmt::strtime::format(pattern, civil.checked_add(offset.duration_since(Offset::UTC)).ok()?).ok()
+    /// A date, or a timestamp without a zone, is taken as it is. An integer counts milliseconds since 1970.
+    fn time(&self, kind: Scalar, value: &[u8], pattern: &str) -> Option<String> {
+        let local = |micros: i64| {
+            let offset = self.zone.to_offset(jiff::Timestamp::from_microsecond(micros).ok()?);
+            Some(micros + i64::from(offset.seconds()) * 1_000_000)
+        };
+        let micros = match kind {
+            Scalar::Date => record::int(value) * text::MICROS_A_DAY,
+            Scalar::Timestamp => record::int(value),
+            Scalar::TimestampTz => local(record::int(value)).unwrap_or(record::int(value)),
+            Scalar::String => local(instant(str::from_utf8(value).ok()?)?)?,
+            _ => local(record::int(value).checked_mul(1000)?)?,
+        };
+        jiff::fmt::strtime::format(pattern, text::moment(micros - micros.rem_euclid(self.step))?).ok()
     }
+}
+
+/// The microseconds since 1970, of milliseconds or of ISO 8601. That is in UTC unless it has an offset.
+fn instant(text: &str) -> Option<i64> {
+    let in_utc = || Offset::UTC.to_timestamp(text.parse().ok()?).ok();
+    let written = || text.parse::<jiff::Timestamp>().ok().or_else(in_utc).map(|it| it.as_microsecond());
+    text.parse::<i64>().map_or_else(|_| written(), |millis| millis.checked_mul(1000))
 }
 
 fn escape(value: &str, out: &mut String) {

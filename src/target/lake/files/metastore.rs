@@ -6,6 +6,7 @@ use std::path::Path;
 use super::folders;
 use crate::config::LakeFormat;
 use crate::error::Result;
+use crate::model::table_for_topic;
 use crate::target::lake::field::{Field, Scalar};
 use crate::target::lake::hive::{HiveTable, Metastore};
 use crate::target::lake::names;
@@ -17,7 +18,7 @@ pub fn register(workspace: &Workspace, settings_folder: &Path, state: &mut LakeS
     let mut client = None;
     for table in state.tables.values_mut().filter(|table| !table.fields.is_empty()) {
         let is_known = std::mem::replace(&mut table.metastore, workspace.target.hive.clone()) == workspace.target.hive;
-        let root = names::folder(&table.record.table);
+        let root = workspace.folder(&table.record.table);
         let folder_of = |path: &str| {
             let below = path.strip_prefix(&root)?.strip_prefix('/')?;
             Some(below.rsplit_once('/').map_or("", |(folder, _)| folder).to_owned())
@@ -52,9 +53,11 @@ fn describe(workspace: &Workspace, table: &TableState, root: &str) -> HiveTable 
     // Hive takes a partition's value from its folder, and refuses a column of the same name.
     let is_key = |field: &&Field| table.partition_keys.iter().any(|(key, _)| key.eq_ignore_ascii_case(&field.name));
     let name = |name: &str| names::avro(name).to_lowercase();
+    let own = &table.record.table.table;
+    let other = workspace.target.hive_table.as_ref().map(|it| table_for_topic(&it.trim().replace("{table}", own)));
     HiveTable {
         database: name(&table.record.table.schema),
-        name: name(&table.record.table.table),
+        name: name(other.as_ref().unwrap_or(own)),
         location: workspace.url(root),
         is_avro,
         columns: table.fields.iter().filter(|field| !is_key(field)).map(column).collect(),

@@ -1,9 +1,10 @@
-//! A table of plain Parquet or Avro files.
+//! A table of plain Parquet, Avro or JSON files.
 //!
 //! Invariant: a file is written below `_cdc/`, and moved into the table only after a state lists that move. A move that a crash has
 //! cut short is made again, and a file that no state lists is deleted. So each change is in the table once, in a whole file.
 
 mod folders;
+mod lines;
 pub mod metastore;
 mod output;
 
@@ -19,8 +20,8 @@ use super::spool::StreamId;
 use super::state::{self, Move, TableState};
 use super::table::{Identity, Origin, Outcome, Partitioning, Table};
 use super::workspace::{Workspace, in_parallel};
-use super::{names, record, text};
-use crate::config::{Compatibility, FileNames};
+use super::{record, text};
+use crate::config::{Compatibility, FileNames, LakeFormat};
 use crate::crash::crash_point;
 use crate::error::{Error, Result};
 use crate::model::{Offsets, Row, TableName};
@@ -71,6 +72,18 @@ pub fn remove_uncommitted(workspace: &Workspace) -> Result<()> {
     workspace.store.delete(&staged.filter(is_earlier).collect::<Vec<_>>())
 }
 
+/// Whether a new table's folder has files that may hold messages from `starts` on. A sink's files tell that by their names.
+pub fn may_have_rows(workspace: &Workspace, table: &TableName, starts: &Offsets) -> Result<bool> {
+    let is_earlier = |path: &str| {
+        let mut parts = path.rsplit('/').next()?.split('+');
+        let partition = (parts.next()?.to_owned(), parts.next()?.parse().ok()?);
+        let offset: i64 = parts.next_back()?.split('.').next()?.parse().ok()?;
+        starts.get(&partition).map(|(start, _)| offset < start.next)
+    };
+    let files = workspace.store.list(&workspace.folder(table))?;
+    Ok(files.iter().any(|file| is_earlier(&file.path) != Some(true)))
+}
+
 impl FileTable {
     pub fn new(name: &TableName, fields: Vec<Field>) -> Self {
         let (open, staged, scratch) = Default::default();
@@ -97,11 +110,16 @@ impl FileTable {
             FileNames::HdfsSink => format!("{first:010}+{last:010}"),
             FileNames::S3Sink => format!("{first:010}"),
         };
+        let extension = match (target.format, target.file_names) {
+            (LakeFormat::Json, _) if target.gzip => "json.gz".into(),
+            (LakeFormat::Parquet, FileNames::S3Sink) => "snappy.parquet".into(),
+            (format, _) => format.to_string(),
+        };
         // With no extension, so that no reader's pattern finds it.
         let from = format!("{}/{generation}-{}", staging(workspace), uuid::Uuid::new_v4().simple());
         self.staged.push(Move {
             from: from.clone(),
-            to: format!("{}/{start}{end}.{}", names::folder(&self.name), target.format),
+            to: format!("{}/{start}{end}.{extension}", workspace.folder(&self.name)),
         });
         let (path, size) = output.finish()?;
         workspace.upload(from, path, size)
@@ -137,8 +155,7 @@ impl Table for FileTable {
     }
 
     fn prepare(&mut self, workspace: &mut Workspace, _: Option<Identity>, partitioning: &Partitioning) -> Result<()> {
-        self.folders =
-            Some(Folders::new(&self.name, partitioning, &self.fields, workspace.target.time_zone.as_deref())?);
+        self.folders = Some(Folders::new(&self.name, partitioning, &self.fields, &workspace.target)?);
         Ok(())
     }
 

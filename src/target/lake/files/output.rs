@@ -1,9 +1,10 @@
-//! One plain file on the local disk, in either format.
+//! One plain file on the local disk, in any format.
 
 use std::fs::File;
 
 use tempfile::TempPath;
 
+use super::lines::Lines;
 use crate::config::{LakeFormat, Target};
 use crate::error::Result;
 use crate::target::lake::avro::{self, Container};
@@ -22,6 +23,7 @@ pub struct Output {
 enum Writer {
     Parquet(Box<parquet::Writer>),
     Avro(Container<File>, TempPath),
+    Json(Box<Lines>, TempPath),
 }
 
 impl Output {
@@ -32,6 +34,9 @@ impl Output {
                 Container::new(file, &avro::row_schema(table, fields), &[]).map_err(|it| local_error(&path, &it))?,
                 path,
             )
+        } else if workspace.target.format == LakeFormat::Json {
+            let (file, path) = workspace.scratch_file()?;
+            Writer::Json(Lines::new(file, fields, workspace.target.gzip).into(), path)
         } else {
             Writer::Parquet(parquet::Writer::new(workspace, fields)?.into())
         };
@@ -44,6 +49,7 @@ impl Output {
         (self.offsets, self.rows) = ([if self.rows == 0 { offset } else { self.offsets[0] }, offset], self.rows + 1);
         match &mut self.writer {
             Writer::Parquet(writer) => writer.push(row),
+            Writer::Json(file, path) => file.push(fields, row).map_err(|error| local_error(path, &error)),
             Writer::Avro(file, path) => {
                 file.push(|out| avro::row(out, fields, row)).map_err(|error| local_error(path, &error))
             }
@@ -54,6 +60,7 @@ impl Output {
         let size = match &self.writer {
             Writer::Parquet(writer) => writer.size(),
             Writer::Avro(file, _) => file.size(),
+            Writer::Json(file, _) => file.size(),
         };
         size >= target.file_size || Some(self.rows) == target.file_rows
     }
@@ -62,6 +69,9 @@ impl Output {
     pub fn finish(self) -> Result<(TempPath, u64)> {
         match self.writer {
             Writer::Parquet(writer) => writer.finish().map(|written| (written.path, written.size)),
+            Writer::Json(file, path) => {
+                file.finish().map_err(|error| local_error(&path, &error)).map(|size| (path, size))
+            }
             Writer::Avro(file, path) => {
                 file.finish().map_err(|error| local_error(&path, &error)).map(|(_, size)| (path, size))
             }

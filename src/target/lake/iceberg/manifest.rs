@@ -85,10 +85,9 @@ impl Entry {
         let longest = if content == Content::Data { LONGEST_BOUND } else { usize::MAX };
         let mut statistics = vec![0];
         type Count<'a> = &'a dyn Fn(&Field, &Bounds) -> Option<u64>;
-        let counts: [Count<'_>; 3] =
-            [&|_, _| Some(written.rows), &|_, it| Some(it.nulls), &|field, it| {
-                matches!(field.scalar, Scalar::Float | Scalar::Double).then_some(it.nans)
-            }];
+        let counts: [Count<'_>; 3] = [&|_, _| Some(written.rows), &|_, it| Some(it.nulls), &|field, it| {
+            matches!(field.scalar, Scalar::Float | Scalar::Double).then_some(it.nans)
+        }];
         for count in counts {
             let all = columns.clone().filter_map(|(field, it)| Some((field.id.into(), count(field, it)? as i64)));
             map(&mut statistics, Some(all), avro::long);

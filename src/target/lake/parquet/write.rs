@@ -14,6 +14,7 @@ use parquet::schema::types::Type;
 use tempfile::TempPath;
 
 use super::Bounds;
+use crate::config::FileNames;
 use crate::error::Result;
 use crate::target::lake::field::{Field, Scalar, decimal_width};
 use crate::target::lake::local::local_error;
@@ -164,8 +165,10 @@ impl Writer {
         let (file, path) = workspace.scratch_file()?;
         let open = || {
             let columns = fields.iter().map(|field| schema_of(field).map(Arc::new)).collect::<Outcome<_>>()?;
+            // Whatever reads the files of Confluent's sinks takes Snappy, and may be too old for zstd.
+            let is_own = workspace.target.file_names == FileNames::Numbered;
             let properties = WriterProperties::builder()
-                .set_compression(Compression::ZSTD(ZstdLevel::try_new(1)?))
+                .set_compression(if is_own { Compression::ZSTD(ZstdLevel::try_new(1)?) } else { Compression::SNAPPY })
                 .set_statistics_enabled(EnabledStatistics::Chunk)
                 .set_dictionary_page_size_limit(DICTIONARY_BYTES);
             let schema = Type::group_type_builder("table").with_fields(columns).build()?;

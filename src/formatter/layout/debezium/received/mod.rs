@@ -28,8 +28,8 @@ pub struct Incoming<'m> {
     pub timestamp: Option<i64>,
     /// The key and the value. One that is Avro comes with the id of its schema, and one that is plain text is `Err`.
     pub parts: [Result<(&'m Read<'m>, Option<u32>), &'m [u8]>; 2],
-    /// For each: its text is to be written as a string, even if no step changes it.
-    pub is_text: [bool; 2],
+    /// For each: it is to be written as JSON, even if no step changes it.
+    pub rewrites: [bool; 2],
     pub headers: &'m [(&'m [u8], &'m [u8])],
 }
 
@@ -71,7 +71,7 @@ impl Transformer {
 
         let (event, mut parts) = (Event::default(), [None, None]);
         for (place, node) in [key, value].iter().enumerate() {
-            if chain.edited[place] || message.is_text[place] {
+            if chain.edited[place] || message.rewrites[place] {
                 parts[place] = Some(node.as_ref().map(|node| write(node, &event)).transpose()?);
             }
         }

@@ -32,7 +32,7 @@ fn outcome(steps: &[TransformStep], message: &Json) -> Json {
         place: (3, 42),
         timestamp: message["timestamp"].as_i64(),
         parts: [Ok((&key, None)), Ok((&value, None))],
-        is_text: [true; 2],
+        rewrites: [true; 2],
         headers: &headers,
     };
     let text = |bytes: Vec<u8>| String::from_utf8(bytes).unwrap();
