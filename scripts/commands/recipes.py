@@ -5,6 +5,7 @@ import json
 import re
 import sys
 import tomllib
+from collections import defaultdict
 from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
@@ -17,7 +18,7 @@ from testbed.process import DEADLINE, run_script, scratch
 from testbed.shared import start_both
 
 PAGE = (tools.CHECKOUT / "docs/consumers.md").read_text()
-FLINK, SPARK = "2.2.1", "4.3.0"
+FLINK, FLINK_AVRO, SPARK = "2.2.1", "2.1.0", "4.3.0"
 LONG = 15 * DEADLINE
 
 BEFORE = """
@@ -26,8 +27,21 @@ BEFORE = """
     insert into orders values
         (1, 'paid', 12.5, '2024-02-03 04:05:06.789012+02', '2024-03-01 00:00:00.5', 'a', 'b'),
         (2, default, 0, null, null, 'c', 'd');
+    insert into orders (id) select generate_series(90, 95);
+"""
+STATES = """
+    create table states (name text primary key, label text);
+    insert into states values ('open', 'Open'), ('paid', 'Due'), ('größe', 'Gone');
+"""
+LATER_STATES = """
+    truncate states;
+    insert into states values ('open', 'Open'), ('paid', 'Due');
+    update states set label = 'Paid' where name = 'paid';
 """
 AFTER = """
+    create temporary table kept as select * from orders where id < 90;
+    truncate orders;
+    insert into orders select * from kept;
     insert into orders values
         (3, null, -0.01, '1969-12-31 23:59:59.5+00', '1999-12-31 23:59:59'), (4, 'größe', 9999999.99, null, null);
     update orders set total = 13.75 where id = 1;
@@ -77,14 +91,40 @@ def rows_of(command: list[str | Path], code: str, env: dict[str, str] | None = N
     return (folder / "out").read_text().splitlines()
 
 
-def flink(_: Publisher, code: str) -> list[str]:
+def run_flink(code: str, query: str) -> list[str]:
     parts = ["clients", "table-api-java", "table-runtime", "table-planner-loader", "json", "connector-base"]
     artifacts = [f"org.apache.flink:flink-{part}:{FLINK}" for part in parts]
     class_path = tools.jars(f"flink-{FLINK}", *artifacts, "org.apache.flink:flink-sql-connector-kafka:5.0.0-2.2")
-    row = row_text(lambda name: f"cast({name} as string)")
-    query = f"select {row} from orders /*+ OPTIONS('scan.bounded.mode' = 'latest-offset') */"
+    avro = f"org.apache.flink:flink-sql-avro-confluent-registry:{FLINK_AVRO}"
+    class_path += ":" + tools.jars(f"flink-avro-{FLINK_AVRO}", avro, without=("*:*",))
+    code = code.replace("'connector' = 'kafka',", "'connector' = 'kafka', 'scan.bounded.mode' = 'latest-offset',")
     program = tools.CHECKOUT / "scripts/testbed/RunFlink.java"
     return rows_of([tools.java(), *QUICK_START, "-Xmx1g", "-cp", class_path, program], code + query)
+
+
+def flink_json(_: Publisher, code: str) -> list[str]:
+    return run_flink(code, f"select {row_text(lambda name: f'cast({name} as string)')} from orders")
+
+
+def flink_avro(publisher: Publisher, code: str) -> list[str]:
+    """Also holds the join against the database's own, and the windows against the topic's inserts."""
+    query = f"""
+        select {row_text(lambda name: f"cast({name} as string)")} from orders
+        union all select concat_ws('|', 'join', cast(id as string), label) from labelled_orders
+        union all select concat_ws('|', 'window', date_format(window_start, 'HH:mm'), cast(placed as string),
+            cast(coalesce(total, 0) as string)) from sales_by_minute
+    """
+    joined = publisher.database.sql("select concat_ws('|', 'join', id, label) from orders join states on name = state")
+    totals = defaultdict(list)
+    for value in (message.value for message in publisher.messages(publisher.topic("orders"))):
+        if value["op"] == "insert":
+            totals[f"{value['transaction']['committed_at']:%H:%M}"].append(value["after"]["total"] or 0)
+    windows = [f"window|{minute}|{len(amounts)}|{sum(amounts):.2f}" for minute, amounts in totals.items()]
+    rows = run_flink(code, query)
+    for wanted in [row for (row,) in joined] + windows:
+        assert wanted in rows, (wanted, rows)
+        rows.remove(wanted)
+    return rows
 
 
 def spark(_: Publisher, code: str) -> list[str]:
@@ -160,7 +200,7 @@ def connect(publisher: Publisher, code: str) -> list[str]:
 def jdbc(publisher: Publisher, code: str) -> list[str]:
     """Ends with a row whose message has a `cdc.exact` header, which the sink must get past."""
     source, config = publisher.database, json.loads(code)
-    source.sql("insert into orders (id, total, placed, due) values (7, 'NaN', 'infinity', '10000-01-01')")
+    source.sql("insert into orders (id, total, placed, due) values (7, 'NaN', null, '10000-01-01')")
     source.sql("delete from orders where id = 7; insert into orders (id) values (8)")
     publisher.catch_up()
     assert any("cdc.exact" in message.headers for message in publisher.messages())
@@ -185,7 +225,8 @@ def jdbc(publisher: Publisher, code: str) -> list[str]:
 
 
 RECIPES = {
-    "Flink": flink,
+    "Flink SQL with Avro": flink_avro,
+    "Flink SQL with Debezium's JSON": flink_json,
     "Spark": spark,
     "ClickHouse": clickhouse,
     "Kafka Connect": connect,
@@ -193,11 +234,15 @@ RECIPES = {
 }
 
 
-def publish(publisher: Publisher) -> None:
+def publish(publisher: Publisher, has_states: bool) -> None:
     """Publishes the table's history, and then a deleted row's first message again, in an aborted transaction."""
-    publisher.database.psql(blocks("# Reading")[0] + BEFORE)
+    publisher.database.psql(blocks("# Reading")[0] + BEFORE + STATES * has_states)
     publisher.catch_up()
-    publisher.database.psql(AFTER)
+    publisher.database.psql(AFTER + LATER_STATES * has_states)
+    publisher.catch_up(timeout=LONG)
+    publisher.run("snapshot", "--truncate", "public.orders")
+    publisher.catch_up(timeout=LONG)
+    publisher.database.psql("update orders set total = 14 where id = 1")
     publisher.catch_up()
     old = next(message for message in publisher.messages() if message.key.get("payload", message.key) == {"id": 2})
     # With the highest position, it would win in a consumer that took it.
@@ -220,9 +265,10 @@ def main() -> int:
     postgres, kafka = start_both(PostgresServer(), KafkaCluster())
     equal = True
     for title in (names[name] for name in options.only or names):
-        settings, code = blocks(title)
+        settings, *parts = blocks(title)
+        code = "".join(parts)
         with postgres.create_database() as database, Publisher(database, kafka, tomllib.loads(settings)) as publisher:
-            publish(publisher.configure({"reader.mode": "full", "connector.partitions": 2}))
+            publish(publisher.configure({"reader.mode": "full", "connector.partitions": 2}), "states" in code)
             places = {
                 "shop.": f"{publisher.name}.",
                 "kafka:9092": kafka.brokers[0],
@@ -234,6 +280,8 @@ def main() -> int:
             table = sorted(row for (row,) in database.sql(ROWS))
             if title == "Kafka Connect":
                 table = [re.sub(r"\.\d+$", "", row) for row in table]
+            elif title == "Flink SQL with Avro":
+                table = [re.sub(r"(\.\d{3})\d{3}", r"\1", row) for row in table]
             print(f"{'ok' if found == table else 'FAILED':6} {title}: {len(found)} rows", flush=True)
             if found != table:
                 print("the table:", *table, "the consumer:", *found, sep="\n")

@@ -14,7 +14,13 @@ public class RunFlink {
         var flink = TableEnvironment.create(settings);
         var statements = Files.readString(Path.of(files[0])).strip().split(";");
         for (int place = 0; place < statements.length - 1; place++) {
-            flink.executeSql(statements[place]);
+            var statement = statements[place].strip();
+            // Only Flink's SQL client knows SET.
+            if (statement.startsWith("SET ")) {
+                flink.getConfig().set(statement.split("'")[1], statement.split("'")[3]);
+            } else {
+                flink.executeSql(statement);
+            }
         }
         var rows = new ArrayList<String>();
         flink.executeSql(statements[statements.length - 1]).collect().forEachRemaining(row -> {
