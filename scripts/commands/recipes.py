@@ -1,4 +1,6 @@
-"""Runs the recipes of docs/consumers.md with the real consumers. What each makes of the topic must equal the table."""
+"""Runs the recipes of docs/consumers.md with the real consumers. What each makes of the topic must equal the table.
+
+The recipe `lake` has Spark and ClickHouse read lakes, and Spark rewrite their tables while a target writes them."""
 
 import argparse
 import json
@@ -12,6 +14,7 @@ from pathlib import Path
 
 from confluent_kafka import Producer
 
+from commands import lake_recipe
 from testbed import KafkaCluster, PostgresServer, Process, Publisher, debezium, tools
 from testbed.kafka_cluster import QUICK_START
 from testbed.process import DEADLINE, run_script, scratch
@@ -258,13 +261,14 @@ def publish(publisher: Publisher, has_states: bool) -> None:
 def main() -> int:
     names = {title.split()[-1].lower(): title for title in RECIPES}
     parser = argparse.ArgumentParser(prog="scripts/recipes", description=__doc__)
-    parser.add_argument("--only", choices=names, action="append", help="run only this recipe")
+    parser.add_argument("--only", choices=[*names, "lake"], action="append", help="run only this recipe")
     options = parser.parse_args()
 
     tools.build()
     postgres, kafka = start_both(PostgresServer(), KafkaCluster())
-    equal = True
-    for title in (names[name] for name in options.only or names):
+    chosen = options.only or [*names, "lake"]
+    equal = "lake" not in chosen or lake_recipe.run(postgres, kafka)
+    for title in (names[name] for name in chosen if name in names):
         settings, *parts = blocks(title)
         code = "".join(parts)
         with postgres.create_database() as database, Publisher(database, kafka, tomllib.loads(settings)) as publisher:

@@ -7,7 +7,10 @@ the topics with the tables. Without audit.repair, `status` has to name each tabl
 With --target, a target service writes the topics into a second database. Faults then hit that service and its database
 too, and a reader of the copy must see only states that the source had. After migrations, the two must be equal.
 
-With --poll, the publisher polls. No insert may be lost or repeated, and every row's last state must be published."""
+With --poll, the publisher polls. No insert may be lost or repeated, and every row's last state must be published.
+
+With --target lake, the target writes Iceberg tables or plain files, and faults hit its store, catalog and index. Each
+snapshot must be a state that the source's table had, and the plain files must have each change once."""
 
 import argparse
 import os
@@ -20,6 +23,10 @@ from pathlib import Path
 
 from faults import sabotage
 from faults.kinds import KINDS
+from faults.lake import kinds as lake_kinds
+from faults.lake import run as into_lake
+from faults.lake.check import ENGINES
+from faults.lake.layouts import LAYOUTS
 from faults.mysql import open_mariadb, open_mysql
 from faults.poll import run as polling
 from faults.postgres import open_postgres
@@ -53,22 +60,25 @@ POLL_RUNS = ["kafka", "file"]
 
 REPAIRS = {"off": [False], "on": [True], "both": [False, True]}
 
-Outcomes = Mapping[str, Outcome | end_to_end.Outcome]
+Outcomes = Mapping[str, Outcome | end_to_end.Outcome | into_lake.Outcome]
 
 
 def _options() -> argparse.Namespace:
     kinds = f"Kinds: {', '.join(KINDS)}. With --target: {', '.join(target_kinds.KINDS)}."
+    kinds += f" With --target lake: {', '.join(lake_kinds.NAMES)}."
     parser = argparse.ArgumentParser(prog="scripts/torture", description=__doc__, epilog=kinds)
     parser.add_argument("--faults", type=int, default=80, help="how many, shared among the runs (default: 80)")
     parser.add_argument("--seed", type=int, default=random.randrange(1 << 31))
     parser.add_argument("--run", nargs="+", choices=RUNS, default=list(RUNS), help="only these runs")
-    every = polling.KINDS | target_kinds.KINDS
+    every = {*polling.KINDS, *target_kinds.KINDS, *lake_kinds.NAMES}
     parser.add_argument("--only", nargs="+", choices=every, default=[], metavar="KIND", help="only these faults")
     parser.add_argument("--kafka", default=tools.KAFKA_VERSION, metavar="VERSION", help="such as 2.8.2")
     parser.add_argument("--source", choices=SOURCES, default="postgres")
     parser.add_argument("--source-version", metavar="VERSION", help="such as 18, 17.4 or 8.0.21")
     parser.add_argument("--poll", action="store_true", help=f"poll the tables, in the runs {' and '.join(POLL_RUNS)}")
-    parser.add_argument("--target", choices=COPIES, help="copy the topics into a database of this kind, in one run")
+    parser.add_argument("--target", choices=[*COPIES, "lake"], help="copy the topics into a target of this kind")
+    parser.add_argument("--lake", nargs="+", choices=LAYOUTS, default=list(LAYOUTS), help="only these lakes")
+    parser.add_argument("--engine", nargs="+", choices=ENGINES, default=list(ENGINES), help="only these read a lake")
     parser.add_argument("--target-version", metavar="VERSION", help="such as 18 or 8.0.21")
     parser.add_argument("--migrations", type=int, metavar="N", help="apply so many migrations, in place of faults")
     parser.add_argument("--tables", type=int, default=50, help="how many are migrated in a round (default: 50)")
@@ -97,6 +107,8 @@ def _options() -> argparse.Namespace:
             parser.error("--poll goes with neither --target nor --migrations")
     if options.target and options.migrations and options.source != "postgres":
         parser.error("--migrations with --target needs --source postgres")
+    if options.target == "lake" and (options.migrations or options.broken or options.source != "postgres"):
+        parser.error("--target lake takes no --migrations, --break or --source")
     return options
 
 
@@ -178,6 +190,21 @@ def _break_both(options: argparse.Namespace, env: Mapping[str, str], logs: Path)
     return {f"{options.source} into {options.target}": outcome}
 
 
+def _break_lakes(options: argparse.Namespace, _: Mapping[str, str], logs: Path) -> Outcomes:
+    outcomes = {}
+    with KafkaCluster(version=options.kafka) as kafka:
+        for number, name in enumerate(options.lake):
+            layout, seed = LAYOUTS[name], options.seed + number
+            count = len(range(number, options.faults, len(options.lake)))
+            if faults := deal(Plan(), count, seed, options.only, lake_kinds.for_layout(layout)):
+                print(f"{name}:", flush=True)
+                with open_postgres(options.source_version) as source:
+                    log = logs / f"{name}.log"
+                    outcomes[name] = into_lake.torture(source, kafka, layout, faults, seed, options.engine, log=log)
+                print(outcomes[name].verdict, flush=True)
+    return outcomes
+
+
 def main() -> int:
     options = _options()
     env = {}
@@ -189,7 +216,7 @@ def main() -> int:
     print(f"Seed {options.seed}. The services' logs are kept in {logs}", flush=True)
     if options.migrations:
         return _migrate(options, logs)
-    outcomes = (_break_both if options.target else _break_publisher)(options, env, logs)
+    outcomes = {None: _break_publisher, "lake": _break_lakes}.get(options.target, _break_both)(options, env, logs)
     if not outcomes:
         raise tools.BedError("none of these faults suits any of these runs\n  fix: change --only, --run or --faults")
     _summarise(outcomes)

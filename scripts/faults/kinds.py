@@ -81,29 +81,33 @@ def _(rig: Rig) -> None:
     rig.start()
 
 
-def _start_standby(rig: Rig) -> None:
+def start_standby(rig: Rig) -> None:
     rig.await_progress()  # Or the second instance might be the one to get the lock.
     rig.start(rig.spare)
     rig.spare.wait_for_log("standby", PATIENCE)
 
 
+def wake_as_standby(rig: Rig) -> None:
+    waits = rig.spare.process.log.count("as its standby")
+    rig.spare.thaw()
+    rig.spare.wait_until(lambda: rig.spare.process.log.count("as its standby") > waits, "it to stand by", PATIENCE)
+    rig.spare.kill()
+
+
 @kind("standby-after-kill", 2, needs_no_disk)
 def _(rig: Rig) -> None:
-    _start_standby(rig)
+    start_standby(rig)
     rig.publisher.kill()
     rig.swap()
 
 
 @kind("standby-after-freeze", 1, needs_no_disk)
 def _(rig: Rig) -> None:
-    _start_standby(rig)
+    start_standby(rig)
     rig.publisher.freeze()
     rig.swap()
     rig.await_progress()
-    waits = rig.spare.process.log.count("as its standby")
-    rig.spare.thaw()
-    rig.spare.wait_until(lambda: rig.spare.process.log.count("as its standby") > waits, "it to stand by", PATIENCE)
-    rig.spare.kill()
+    wake_as_standby(rig)
 
 
 def crash_at(publisher: Publisher, point: str, time: int = 1) -> None:

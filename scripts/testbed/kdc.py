@@ -51,6 +51,9 @@ class Kdc:
         self._run("kadmin.local", "ktadd", "-k", str(file), principal)
         return file
 
+    def limit_tickets(self, principal: str, seconds: int) -> None:
+        self._run("kadmin.local", "modprinc", "-maxlife", f"{seconds}s", principal)
+
     def start(self) -> Self:
         self.process = Process([self._server, "-n"], self.folder / "log", env=self.env)
         self.process.wait_until(lambda: is_listening(self._port), "the KDC to listen")

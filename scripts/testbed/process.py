@@ -28,6 +28,9 @@ DEADLINE = 60.0
 """Seconds after which a wait fails. Only a failing test waits this long, so it is generous."""
 
 
+OWN_SETTINGS = ("CDC_", "PG", "RUST_LOG", "AWS_", "HADOOP_")
+
+
 def wait_until(condition: Callable[[], T | None], what: str, timeout: float = DEADLINE) -> T:
     """Returns the first true value of `condition`. `what` completes the words "waited for"."""
     deadline = time.monotonic() + timeout
@@ -97,7 +100,7 @@ def unprivileged() -> pwd.struct_passwd | None:
 
 def clean_environment() -> dict[str, str]:
     """Our environment without the variables through which the caller's own settings would reach a test."""
-    return {name: value for name, value in os.environ.items() if not name.startswith(("CDC_", "PG", "RUST_LOG"))}
+    return {name: value for name, value in os.environ.items() if not name.startswith(OWN_SETTINGS)}
 
 
 class Process:

@@ -32,9 +32,11 @@ State = tuple[Sums, ...]
 Tables = Mapping[str, Iterable[tuple[int, Row]]]
 
 
-def sums_in_sql(is_mysql: bool) -> str:
-    digits = "substr(md5(body), 1, 7)"
-    digest = f"cast(conv({digits}, 16, 10) as signed)" if is_mysql else f"('x' || {digits})::bit(28)::int"
+DIGEST_IN_POSTGRES = "('x' || substr(md5(body), 1, 7))::bit(28)::int"
+DIGEST_IN_MYSQL = "cast(conv(substr(md5(body), 1, 7), 16, 10) as signed)"
+
+
+def sums_in_sql(digest: str) -> str:
     mixed = f"(id + 1) * (stamp + coalesce(amount, 0)) + coalesce({digest}, 0)"
     return f"count(*), coalesce(sum(amount), 0), coalesce(sum({mixed}), 0)"
 

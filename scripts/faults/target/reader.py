@@ -8,7 +8,7 @@ from typing import Self
 import psycopg
 import pymysql
 
-from faults.target.check import State, Sums, sums_in_sql
+from faults.target.check import DIGEST_IN_MYSQL, DIGEST_IN_POSTGRES, State, Sums, sums_in_sql
 from faults.target.workload import TABLES
 from testbed import Database
 from testbed.mysql import MysqlDatabase
@@ -44,7 +44,7 @@ class Reader:
         return self._stamp > stamp
 
     def _read(self) -> None:
-        sums = sums_in_sql(isinstance(self._copy, MysqlDatabase))
+        sums = sums_in_sql(DIGEST_IN_MYSQL if isinstance(self._copy, MysqlDatabase) else DIGEST_IN_POSTGRES)
         query = " union all ".join(f"select {n}, max(stamp), {sums} from {table}" for n, table in enumerate(TABLES))
         while not self._ended.wait(PAUSE):
             try:

@@ -104,6 +104,10 @@ class Hdfs(_HadoopServer):
         program = ["-cp", f"{java.hadoop()}:{self.conf_dir}", "org.apache.hadoop.fs.FsShell", "-fs", self.root]
         return self._run_client([tools.java(), *options, *program, *map(str, arguments)])
 
+    def leave_open(self, url: str) -> None:
+        """Leaves the file under the lease of a writer that has died."""
+        self._run_client([*java.command("LeaveOpen", f"{java.hadoop()}:{self.conf_dir}/.", *self._options), url])
+
     def download(self) -> Path:
         """A copy of the lake, made by Hadoop's own client, for the engines that cannot read HDFS."""
         copy = scratch("from-hdfs") / "lake"
