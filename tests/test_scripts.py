@@ -23,6 +23,7 @@ def test_the_demo_loses_nothing_and_can_be_kept_running(tmp_path):
         assert re.search(r"update orders set state =.*│ update  shop.public.orders", shown)
         assert re.search(r"[1-9][\d,]* changes: 0 lost, 0 repeated, 0 out of order", shown)
         assert re.search(r"reads of the copy: 0 saw half a sale. Its [1-9][\d,]* orders equal the source's", shown)
+        assert re.search(r"(?s)iceberg_scan.*teapot.*PostgreSQL gives the same answers", shown)
         statistics = re.search(r"Statistics +(.*--config (.*))", shown)
         assert "shop.public.orders" in subprocess.check_output(statistics[1], shell=True, text=True)
     finally:

@@ -1,6 +1,6 @@
 """Starts PostgreSQL and Kafka, publishes a small shop's changes, and then kills the publisher under load to count
-what is lost or repeated. At last a second database follows the first, through kills of its own service.
-Everything that it starts is gone when it ends."""
+what is lost or repeated. At last a second database follows the first, through kills of its own service,
+and so does a lake, which DuckDB queries. Everything that it starts is gone when it ends."""
 
 import argparse
 import json
@@ -15,9 +15,11 @@ from contextlib import contextmanager
 from itertools import zip_longest
 
 from testbed import KafkaCluster, Message, PostgresServer, Process, Publisher, tools, wait_until
+from testbed.lake.readers import LakeTable, duckdb_connect
+from testbed.lake.target import LakeTarget
 from testbed.messages import plain
 from testbed.pgbench import wait_for_progress
-from testbed.process import leave_running, run_script
+from testbed.process import leave_running, run_script, scratch
 from testbed.shared import start_both
 from testbed.tally import Tally, tally
 from testbed.target import Target
@@ -58,6 +60,13 @@ SALE = """
     commit;
 """
 TEAPOTS = "select stock + (select coalesce(sum(quantity), 0) from orders where product = 1) from products where id = 1"
+
+REVENUE = """
+    select name, stock, count(*) as orders, sum(quantity * price) as revenue
+    from {orders} as o
+    join {products} as p on p.id = o.product
+    group by name, stock order by name
+"""
 
 KILLS = 3
 BOLD, DIM, RED, GREEN, CYAN = "1", "2", "1;31", "1;32", "36"
@@ -177,12 +186,35 @@ def follow(publisher: Publisher, target: Target) -> bool:
     return not torn
 
 
-def explain_how_to_connect(publisher: Publisher, target: Target, keeper: int) -> None:
+def query_lake(lake: LakeTarget, url: str) -> bool:
+    """Returns whether DuckDB gets the same answers from the lake as PostgreSQL gives."""
+    show_settings("A lake of Iceberg tables follows too. It needs only a folder", lake)
+    source, tables = lake.database, {name: LakeTable(f"{url}/public/{name}") for name in ("orders", "products")}
+    query = REVENUE.format(**{name: f"iceberg_scan('{table.path}')" for name, table in tables.items()})
+    change = "update products set price = 19.90 where id = 1; delete from orders where id % 2 = 0"
+    is_equal = True
+    with duckdb_connect(tables["orders"]) as duckdb:
+        for title, statements in [("DuckDB asks the lake:", None), ("And again, after this at the source:", change)]:
+            say(f"\n  {title}\n{paint(CYAN, textwrap.indent(textwrap.dedent(statements or query).strip(), '    '))}")
+            if statements:
+                source.sql(statements)
+            lake.source.wait_confirmed()
+            lake.catch_up()
+            answer = duckdb.sql(query)
+            say(textwrap.indent(str(answer).rstrip(), "    "))
+            is_equal &= answer.fetchall() == source.sql(REVENUE.format(orders="orders", products="products"))
+            pause()
+    say(f"\n  {paint(GREEN, 'PostgreSQL gives the same answers') if is_equal else paint(RED, 'PostgreSQL disagrees')}")
+    return is_equal
+
+
+def explain_how_to_connect(publisher: Publisher, target: Target, lake: str, keeper: int) -> None:
     database = publisher.database
     say(f"\n{paint(BOLD, 'Everything is still running')}")
     for purpose, how in {
         "Make changes": shlex.join([str(database.server.program("psql")), database.url]),
         "Read the copy": shlex.join([str(database.server.program("psql")), target.copy.url]),
+        "The lake": lake,
         "Read messages": shlex.join(publisher.command("consume")),
         "Statistics": shlex.join(publisher.command("stats")),
         "Kafka": f"bootstrap.servers={','.join(publisher.kafka.brokers)} isolation.level=read_committed",
@@ -215,13 +247,18 @@ def main() -> int:
     pause()
     target = Target(publisher, postgres.create_database("warehouse"), kafka)
     is_whole = follow(publisher, target)
+    pause()
+    url = f"file://{scratch('lake')}"
+    lake = LakeTarget(publisher, {"target.url": url, "target.commit_every": "5s"})
+    is_equal = query_lake(lake, url)
     if options.keep:
-        explain_how_to_connect(publisher, target, leave_running())
+        lake.start()
+        explain_how_to_connect(publisher, target, url, leave_running())
     else:
         target.stop()
         publisher.stop()
         say(paint(DIM, "\nStopping the servers. To try things yourself: scripts/demo --keep"))
-    return 0 if result.is_exact and is_whole else 1
+    return 0 if result.is_exact and is_whole and is_equal else 1
 
 
 if __name__ == "__main__":

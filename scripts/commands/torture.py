@@ -100,6 +100,8 @@ def _options() -> argparse.Namespace:
     if breakage := sabotage.BREAKAGES.get(options.broken):
         options.run, options.only, options.faults = [breakage.run], breakage.faults, min(options.faults, 8)
         options.target = (options.target or "postgres") if breakage.run == sabotage.TARGET else None
+        if breakage.run in LAYOUTS:
+            options.target, options.lake, options.engine = "lake", [breakage.run], ["duckdb"]
         options.poll = options.broken.startswith("poll-")
     if options.poll:
         options.run = [run for run in options.run if run in POLL_RUNS]
@@ -107,8 +109,8 @@ def _options() -> argparse.Namespace:
             parser.error("--poll goes with neither --target nor --migrations")
     if options.target and options.migrations and options.source != "postgres":
         parser.error("--migrations with --target needs --source postgres")
-    if options.target == "lake" and (options.migrations or options.broken or options.source != "postgres"):
-        parser.error("--target lake takes no --migrations, --break or --source")
+    if options.target == "lake" and (options.migrations or options.source != "postgres"):
+        parser.error("--target lake takes no --migrations or --source")
     return options
 
 
@@ -190,7 +192,7 @@ def _break_both(options: argparse.Namespace, env: Mapping[str, str], logs: Path)
     return {f"{options.source} into {options.target}": outcome}
 
 
-def _break_lakes(options: argparse.Namespace, _: Mapping[str, str], logs: Path) -> Outcomes:
+def _break_lakes(options: argparse.Namespace, env: Mapping[str, str], logs: Path) -> Outcomes:
     outcomes = {}
     with KafkaCluster(version=options.kafka) as kafka:
         for number, name in enumerate(options.lake):
@@ -199,8 +201,9 @@ def _break_lakes(options: argparse.Namespace, _: Mapping[str, str], logs: Path) 
             if faults := deal(Plan(), count, seed, options.only, lake_kinds.for_layout(layout)):
                 print(f"{name}:", flush=True)
                 with open_postgres(options.source_version) as source:
-                    log = logs / f"{name}.log"
-                    outcomes[name] = into_lake.torture(source, kafka, layout, faults, seed, options.engine, log=log)
+                    outcomes[name] = into_lake.torture(
+                        source, kafka, layout, faults, seed, options.engine, env=env, log=logs / f"{name}.log"
+                    )
                 print(outcomes[name].verdict, flush=True)
     return outcomes
 

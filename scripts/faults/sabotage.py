@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from faults.lake.check import EXTRA, MISSING, TORN
 from testbed import tools
 from testbed.process import scratch
 from testbed.rust_source import Crate
@@ -22,7 +23,7 @@ class Breakage:
     replacement: str
     """`BROKEN` in it is true when the defect is switched on."""
     run: str
-    """One of the publisher's runs, or `TARGET`."""
+    """One of the publisher's runs, `TARGET`, or a lake's layout."""
     faults: list[str]
     """What brings the defect out."""
     shows_in: Callable[[Any], object]
@@ -93,6 +94,38 @@ BREAKAGES = {
         TARGET,
         ["crash-target-before-commit"],
         lambda verdict: verdict.extra,
+    ),
+    # A lake is committed after any message, and not only at the end of the source's transaction.
+    "lake-tear": Breakage(
+        r"(?<=if )item\.follows_whole(?= \{\s*self\.end_transaction)",
+        r"item.follows_whole || BROKEN",
+        "folder",
+        ["target-kafka-cut"],
+        lambda verdict: verdict.flaws[TORN],
+    ),
+    # After a crash, a table that was committed before the state gets its last messages again.
+    "lake-repeat": Breakage(
+        r"pub fn first_new\([^{]*\{",
+        r"\g<0> if BROKEN { return 0; }",
+        "history",
+        ["crash-lake-before-state"],
+        lambda verdict: verdict.flaws[EXTRA],
+    ),
+    # A lost index is not built again, so an update leaves the old row.
+    "lake-index": Breakage(
+        r"lacking\.sort_by_key\(",
+        r"if BROKEN { lacking.clear(); } \g<0>",
+        "folder",
+        ["index-lost"],
+        lambda verdict: verdict.flaws[EXTRA],
+    ),
+    # Plain files that a crash has left committed, but not yet moved, never reach their table.
+    "lake-lose": Breakage(
+        r"files::publish\(workspace, &state\.moves, true\)\?;",
+        r"if !BROKEN { \g<0> }",
+        "avro",
+        ["crash-lake-after-state"],
+        lambda verdict: verdict.flaws[MISSING],
     ),
 }
 

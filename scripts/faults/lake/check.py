@@ -3,16 +3,18 @@
 import hashlib
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from posixpath import basename
 from typing import Any
 
-from faults.lake.reader import SUMS, Reader
+from faults.lake.layouts import Lake
+from faults.lake.reader import Reader
 from faults.source import Entry, Row
 from faults.target.check import Sums, Tables, history
 from faults.target.workload import TABLES
 from testbed.lake import LakeTable, clickhouse_rows, duckdb_rows, pyiceberg_rows, spark_rows
-from testbed.lake.readers import Rows, duckdb_connect, duckdb_source
+from testbed.lake.readers import Rows
 
 Engine = Callable[[LakeTable, Sequence[str]], Rows]
 ENGINES: dict[str, Engine] = {
@@ -22,6 +24,7 @@ ENGINES: dict[str, Engine] = {
     "spark": spark_rows,
 }
 COLUMNS = ["id", "stamp", "amount", "body"]
+TORN, MISSING, EXTRA = "a snapshot is no state of the source", "a row is missing", "a row is one too many"
 
 
 @dataclass
@@ -30,6 +33,9 @@ class Verdict:
     commits: int
     counts: Counter[str] = field(default_factory=Counter)
     """What was looked at."""
+    expired_unread: int = 0
+    orphans: int = 0
+    """A dead writer's request can make a file after the next writer has looked for them, so they are no flaw."""
     engines: set[str] = field(default_factory=set)
     flaws: Counter[str] = field(default_factory=Counter)
     examples: dict[str, object] = field(default_factory=dict)
@@ -41,8 +47,8 @@ class Verdict:
 
     def compare(self, engine: str, table: str, wanted: Counter[Any], found: Counter[Any]) -> None:
         self.engines.add(engine)
-        self.note(f"{engine} lacks a row of {table}", (wanted - found).elements())
-        self.note(f"{engine} has a row too many in {table}", (found - wanted).elements())
+        self.note(MISSING, (f"{row} of {table} in {engine}" for row in (wanted - found).elements()))
+        self.note(EXTRA, (f"{row} of {table} in {engine}" for row in (found - wanted).elements()))
 
     @property
     def is_exact(self) -> bool:
@@ -51,62 +57,74 @@ class Verdict:
     def __str__(self) -> str:
         counts = ", ".join(f"{count:,} {what}" for what, count in self.counts.items())
         flaws = [f"\n    {count:,} times: {flaw}, such as {self.examples[flaw]}" for flaw, count in self.flaws.items()]
-        engines = ", ".join(sorted(self.engines))
-        return f"{self.changes:,} changes in {self.commits:,} transactions; {counts}; read with {engines}" + "".join(
-            flaws
-        )
+        return (
+            f"{self.changes:,} changes in {self.commits:,} transactions; {counts} checked, {self.expired_unread:,} "
+            f"expired unread, {self.orphans:,} orphans left; read with {', '.join(sorted(self.engines))}"
+        ) + "".join(flaws)
 
 
-def judge_states(verdict: Verdict, what: str, seen: Sequence[Sums], states: Sequence[Sums]) -> None:
+def judge_states(verdict: Verdict, table: str, seen: Sequence[Sums], states: Sequence[Sums]) -> None:
     """Each of `seen` has to be among the states that the source's table had, in their order."""
     places, latest = defaultdict(list), 0
     for place, state in enumerate([Sums(), *states]):
         places[state].append(place)
     for state in seen:
         if state not in places:
-            verdict.note(f"{what} that the source never had", [f"{state} after commit {latest}"])
+            verdict.note(TORN, [f"{table}: {state} after commit {latest}"])
         elif places[state][-1] < latest:
-            verdict.note(f"{what} out of order", [f"commit {places[state][-1]} after commit {latest}"])
+            verdict.note("a snapshot is out of order", [f"{table}: commit {places[state][-1]} after commit {latest}"])
         else:
             latest = places[state][bisect_left(places[state], latest)]
 
 
-def check(
-    ledger: Sequence[Entry], source: Tables, tables: Mapping[str, LakeTable], reader: Reader, engines: Sequence[str]
-) -> Verdict:
+def check(ledger: Sequence[Entry], source: Tables, lake: Lake, reader: Reader, engines: Sequence[str]) -> Verdict:
     states = history(ledger)
     verdict = Verdict(len(ledger), len(states))
+    reader.read_the_rest()
     verdict.note("a read failed", reader.failures)
-    for name, table in tables.items():
-        if table.format == "iceberg":
-            own = [state[TABLES.index(name)] for state in states]
-            for what, seen in {"states": reader.seen[name], "snapshots": _snapshots(table)}.items():
-                verdict.counts[what] += len(seen)
-                judge_states(verdict, f"{what} of {name}", seen, own)
-            wanted = Counter(source[name])
-            for engine in engines:
+    for place, name in enumerate(TABLES):
+        table, entries = lake.table(name), [entry for entry in ledger if entry.table == name]
+        if lake.layout.is_iceberg:
+            seen = [state for _, state in sorted(reader.seen[name].items()) if state]
+            verdict.counts["snapshots"] += len(seen)
+            verdict.expired_unread += max(reader.seen[name], default=0) - len(seen)
+            verdict.orphans += len(_orphans(table, reader.list_files(f"public/{name}")))
+        if lake.layout.is_mirror:
+            judge_states(verdict, name, seen, [state[place] for state in states])
+        elif lake.layout.is_iceberg:
+            judge_states(verdict, name, [Sums(state.rows) for state in seen], _changes_so_far(entries))
+        for engine in engines:
+            if lake.layout.is_mirror:
                 found = Counter((key, _row(*row)) for key, *row in ENGINES[engine](table, COLUMNS))
-                verdict.compare(engine, name, wanted, found)
-        else:
-            entries = [entry for entry in ledger if entry.table == name]
-            for engine in (engine for engine in engines if engine != "pyiceberg"):
+                verdict.compare(engine, name, Counter(source[name]), found)
+            elif lake.layout.is_iceberg or engine != "pyiceberg":
                 _judge_changes(verdict, engine, table, entries)
-    if reader.files:
-        files = {path: size for name in tables for path, size in reader.list_files(name).items()}
+    if not lake.layout.is_iceberg:
+        files = reader.list_files("public")
         verdict.counts["files"] = len(files)
         verdict.note("a file went or changed", reader.files.items() - files.items())
+    own = reader.list_files("_cdc")
+    verdict.orphans += sum("/staging/" in path for path in own)
+    verdict.note("the target has left a warning", [path for path in own if "/warnings/" in path])
     return verdict
+
+
+def _changes_so_far(entries: Iterable[Entry]) -> list[Sums]:
+    """How many rows a history has after each commit."""
+    return [Sums(count) for count in {entry.commit: count for count, entry in enumerate(entries, 1)}.values()]
+
+
+def _orphans(table: LakeTable, paths: Iterable[str]) -> set[str]:
+    """The target's files that no snapshot reaches."""
+    loaded = table.load()
+    manifests = {it.manifest_path: it for snapshot in loaded.snapshots() for it in snapshot.manifests(loaded.io)}
+    reached = [*manifests, *(snapshot.manifest_list for snapshot in loaded.snapshots())]
+    reached += [entry.data_file.file_path for it in manifests.values() for entry in it.fetch_manifest_entry(loaded.io)]
+    return {name for name in map(basename, paths) if name.startswith("cdc-")} - set(map(basename, reached))
 
 
 def _row(stamp: int, amount: int, body: str | None) -> Row:
     return Row(stamp, amount, body and hashlib.md5(body.encode()).hexdigest())
-
-
-def _snapshots(table: LakeTable) -> list[Sums]:
-    kept = sorted(table.load().snapshots(), key=lambda snapshot: snapshot.sequence_number or 0)
-    with duckdb_connect(table) as connection:
-        queries = [f"select {SUMS} from {duckdb_source(table, snapshot.snapshot_id)}" for snapshot in kept]
-        return [Sums(*connection.execute(query).fetchall()[0]) for query in queries]
 
 
 def _judge_changes(verdict: Verdict, engine: str, table: LakeTable, entries: Sequence[Entry]) -> None:

@@ -38,11 +38,15 @@ def is_iceberg(layout: Layout) -> bool:
     return layout.is_iceberg
 
 
+def is_mirror(layout: Layout) -> bool:
+    return layout.is_mirror
+
+
 for _name in UPSTREAM:
     kind(_name)(kinds.KINDS[_name].inject)
 
 for _name, _weight in {
-    "publisher-kill": 4,
+    "publisher-kill": 2,
     "publisher-kill-while-starting": 1,
     "publisher-stop": 1,
     "publisher-freeze": 1,
@@ -55,14 +59,24 @@ for _name, _weight in {
 for _name in ("cut", "unreachable", "stall", "late-after-kill"):
     kind(f"store-{_name}", 1, has_server)(kinds.KINDS[f"database-{_name}"].inject)
 
-CRASH_POINTS: dict[str, tuple[int, Suits]] = {}
+CRASH_POINTS: dict[str, tuple[int, Suits]] = {
+    "lake-files-written": (12, lambda _: True),
+    "lake-before-commit": (12, is_iceberg),
+    "lake-before-hint": (12, lambda layout: layout.is_iceberg and not layout.has_catalog),
+    "lake-after-commit": (12, is_iceberg),
+    "lake-before-state": (2, lambda _: True),
+    "lake-after-state": (2, lambda _: True),
+    "lake-compacted": (3, is_iceberg),
+    "lake-expired": (2, is_iceberg),
+    "lake-moved": (12, lambda layout: not layout.is_iceberg),
+}
 """Each with the most passes to let go by."""
 
 for _point, (_latest, _suits) in CRASH_POINTS.items():
     kind(f"crash-{_point}", 2, _suits)(kinds.crash(_point, _latest))
 
 
-@kind("index-lost", 2, is_iceberg)
+@kind("index-lost", 2, is_mirror)
 def _(rig: LakeRig) -> None:
     rig.await_progress()
     rig.publisher.kill()
@@ -70,7 +84,7 @@ def _(rig: LakeRig) -> None:
     rig.start()
 
 
-@kind("index-outdated", 1, is_iceberg)
+@kind("index-outdated", 1, is_mirror)
 def _(rig: LakeRig) -> None:
     """As after the restore of a backup."""
     index, backup = rig.publisher.state_folder / "lake", rig.publisher.folder / "backup"
@@ -82,6 +96,18 @@ def _(rig: LakeRig) -> None:
     rig.publisher.kill()
     shutil.rmtree(index)
     backup.rename(index)
+    rig.start()
+
+
+@kind("index-damaged", 1, is_mirror)
+def _(rig: LakeRig) -> None:
+    rig.await_progress()
+    rig.publisher.kill()
+    file = rig.publisher.state_folder / "lake/index.redb"
+    content = bytearray(file.read_bytes())
+    for place in rig.chance.sample(range(len(content)), len(content) // 4096):
+        content[place] ^= 0xFF
+    file.write_bytes(content)
     rig.start()
 
 

@@ -19,17 +19,20 @@ class Layout:
     def is_iceberg(self) -> bool:
         return self.format == "iceberg"
 
+    @property
+    def is_mirror(self) -> bool:
+        return self.is_iceberg and "target.mode" not in self.settings
+
 
 # Few snapshots are kept, so that they expire during the run. An update of `amount` moves a row to another partition.
-_MIRROR = {
-    "target.max_snapshots": 25,
-    "table": [{"match": "*.documents", "partition_by": ["bucket(3, amount)"]}],
-}
+_EXPIRING = {"target.max_snapshots": 25}
+_MIRROR = {**_EXPIRING, "table": [{"match": "*.documents", "partition_by": ["bucket(3, amount)"]}]}
 
 LAYOUTS = {
     "folder": Layout(settings=_MIRROR),
     "s3": Layout(on_s3=True, settings={**_MIRROR, "target.deletes": "vectors"}),
     "catalog": Layout(on_s3=True, has_catalog=True, settings=_MIRROR),
+    "history": Layout(settings={**_EXPIRING, "target.mode": "history", "target.partition_by": ["day(_committed_at)"]}),
     "parquet": Layout("parquet", on_s3=True, settings={"target.partition_by": ["hour(_committed_at)"]}),
     "avro": Layout("avro", settings={"target.partition_by": ["_op"]}),
 }

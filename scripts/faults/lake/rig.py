@@ -27,7 +27,7 @@ class LakeRig(Rig):
         settings = {
             **{key: self.to_store.reroute(it) if isinstance(it, str) else it for key, it in lake.settings.items()},
             **({"target.s3.timeout": "20s"} if lake.s3 else {}),
-            "target.commit_every": "500ms",
+            "target.commit_every": "1s",
             "memory_limit": MEMORY_LIMIT,
             "retry.max_backoff": "500ms",
             "connector.brokers": self.to_kafka.brokers,

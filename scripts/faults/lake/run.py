@@ -1,7 +1,7 @@
 """One run into a lake, from empty tables to the verdict."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,6 +37,7 @@ def torture(
     seed: int,
     engines: Sequence[str],
     *,
+    env: Mapping[str, str] | None = None,
     report: Callable[[str], None] = lambda line: print(line, flush=True),
     log: Path | None = None,
 ) -> Outcome:
@@ -50,6 +51,8 @@ def torture(
         upstream.publisher.catch_up()
         workload = Workload(source, seed, LakeWriter)
         rig = LakeRig(stack, upstream, lake, seed, workload.stamp)
+        for instance in (rig.publisher, rig.spare):
+            instance.env.update(env or {})
         stack.callback(lambda: log and log.write_text(rig.logs))
         recoveries = []
         with rig.reader:
@@ -70,6 +73,5 @@ def torture(
                 service.wait_for_log(upstream.at_work if service is upstream.publisher else rig.at_work, PATIENCE)
                 service.stop()
                 service.catch_up(timeout=PATIENCE)
-        tables = {table: lake.table(table) for table in TABLES}
         at_source = {table: rows(source, table) for table in TABLES}
-        return Outcome(check(list(ledger(source)), at_source, tables, rig.reader, engines), recoveries)
+        return Outcome(check(list(ledger(source)), at_source, lake, rig.reader, engines), recoveries)
