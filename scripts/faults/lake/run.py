@@ -73,5 +73,5 @@ def torture(
                 service.wait_for_log(upstream.at_work if service is upstream.publisher else rig.at_work, PATIENCE)
                 service.stop()
                 service.catch_up(timeout=PATIENCE)
-        at_source = {table: rows(source, table) for table in TABLES}
+        at_source = {table: list(rows(source, table)) for table in TABLES}
         return Outcome(check(list(ledger(source)), at_source, lake, rig.reader, engines), recoveries)
