@@ -10,6 +10,7 @@ from typing import Any
 
 from faults.lake.layouts import Lake
 from faults.lake.reader import Reader
+from faults.lake.workload import COPIED
 from faults.source import Entry, Row
 from faults.target.check import Sums, Tables, history
 from faults.target.workload import TABLES
@@ -79,10 +80,10 @@ def judge_states(verdict: Verdict, table: str, seen: Sequence[Sums], states: Seq
 
 def check(ledger: Sequence[Entry], source: Tables, lake: Lake, reader: Reader, engines: Sequence[str]) -> Verdict:
     states = history(ledger)
-    verdict = Verdict(len(ledger), len(states))
+    verdict = Verdict(sum(entry.table in COPIED for entry in ledger), len(states))
     reader.read_the_rest()
     verdict.note("a read failed", reader.failures)
-    for place, name in enumerate(TABLES):
+    for name in COPIED:
         table, entries = lake.table(name), [entry for entry in ledger if entry.table == name]
         if lake.layout.is_iceberg:
             seen = [state for _, state in sorted(reader.seen[name].items()) if state]
@@ -90,7 +91,7 @@ def check(ledger: Sequence[Entry], source: Tables, lake: Lake, reader: Reader, e
             verdict.expired_unread += max(reader.seen[name], default=0) - len(seen)
             verdict.orphans += len(_orphans(table, reader.list_files(f"public/{name}")))
         if lake.layout.is_mirror:
-            judge_states(verdict, name, seen, [state[place] for state in states])
+            judge_states(verdict, name, seen, [state[TABLES.index(name)] for state in states])
         elif lake.layout.is_iceberg:
             judge_states(verdict, name, [Sums(state.rows) for state in seen], _changes_so_far(entries))
         for engine in engines:

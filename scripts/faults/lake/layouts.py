@@ -25,7 +25,7 @@ class Layout:
 
 
 # Few snapshots are kept, so that they expire during the run. An update of `amount` moves a row to another partition.
-_EXPIRING = {"target.max_snapshots": 25}
+_EXPIRING = {"target.max_snapshots": 20}
 _MIRROR = {**_EXPIRING, "table": [{"match": "*.documents", "partition_by": ["bucket(3, amount)"]}]}
 
 LAYOUTS = {

@@ -14,8 +14,8 @@ from pyarrow.fs import FileSelector, LocalFileSystem
 from pyiceberg.exceptions import NoSuchTableError
 
 from faults.lake.layouts import Lake
+from faults.lake.workload import COPIED
 from faults.target.check import Sums, sums_in_sql
-from faults.target.workload import TABLES
 from testbed.lake.readers import duckdb_connect, duckdb_source
 
 PAUSE = 0.1
@@ -48,7 +48,7 @@ class Reader:
         self._reading.result()
 
     def read_the_rest(self) -> None:
-        for table in TABLES:
+        for table in COPIED:
             self._read_new(table)
 
     def has_seen_past(self, stamp: int) -> bool:
@@ -64,7 +64,7 @@ class Reader:
         return {file.path: file.size for file in found if file.is_file and not file.base_name.startswith((".", "_"))}
 
     def _read(self) -> None:
-        for table in itertools.cycle(TABLES):
+        for table in itertools.cycle(COPIED):
             if self._ended.wait(PAUSE):
                 return
             with self.paused:

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 
 from faults.lake.layouts import Lake
 from faults.lake.reader import Reader
+from faults.lake.workload import COPIED
 from faults.rig import PATIENCE, Plan, PublisherRig, Rig
 from faults.target.workload import MEMORY_LIMIT
 from testbed.lake.proxy import HttpProxy
@@ -19,21 +20,21 @@ class LakeRig(Rig):
     at_work = "applying topics"
 
     def __init__(
-        self, stack: ExitStack, upstream: PublisherRig, lake: Lake, seed: int, stamp: Callable[[], int]
+        self, stack: ExitStack, upstream: PublisherRig, lake: Lake, reader: Reader, seed: int, stamp: Callable[[], int]
     ) -> None:
         super().__init__(stack, upstream.server, upstream.kafka, Plan(), seed)
-        self.lake, self._stamp = lake, stamp
+        self.lake, self.reader, self._stamp = lake, reader, stamp
         self.to_database = self.to_store = stack.enter_context(HttpProxy(*(server.port for server in lake.servers)))
         settings = {
             **{key: self.to_store.reroute(it) if isinstance(it, str) else it for key, it in lake.settings.items()},
             **({"target.s3.timeout": "20s"} if lake.s3 else {}),
             "target.commit_every": "1s",
+            "consumer.topics": [upstream.publisher.topic(table) for table in COPIED],
             "memory_limit": MEMORY_LIMIT,
             "retry.max_backoff": "500ms",
             "connector.brokers": self.to_kafka.brokers,
         }
         self.publisher, self.spare = (stack.enter_context(LakeTarget(upstream.publisher, settings)) for _ in range(2))
-        self.reader = Reader(lake)
 
     def await_progress(self) -> None:
         began, stamp = time.monotonic(), self._stamp()

@@ -9,17 +9,15 @@ from pathlib import Path
 from faults.lake import kinds
 from faults.lake.check import Verdict, check
 from faults.lake.layouts import Lake, Layout
+from faults.lake.reader import Reader
 from faults.lake.rig import LakeRig
+from faults.lake.workload import COPIED, paced_by
 from faults.rig import PATIENCE, Plan, PublisherRig
 from faults.run import OVERLAP
 from faults.source import Source, ledger, rows
-from faults.target.workload import ADDED, PREMADE, TABLES, CopiedWriter
+from faults.target.workload import ADDED, PREMADE
 from faults.workload import Workload
 from testbed import Kafka
-
-
-class LakeWriter(CopiedWriter):
-    pause = 2 * CopiedWriter.pause
 
 
 @dataclass
@@ -49,13 +47,14 @@ def torture(
         upstream = PublisherRig(stack, source, kafka, Plan(), seed, {})
         # It begins before the tables are filled, so that the lake has every line of the ledger.
         upstream.publisher.catch_up()
-        workload = Workload(source, seed, LakeWriter)
-        rig = LakeRig(stack, upstream, lake, seed, workload.stamp)
+        reader = Reader(lake)
+        workload = Workload(source, seed, paced_by(reader.has_seen_past))
+        rig = LakeRig(stack, upstream, lake, reader, seed, workload.stamp)
         for instance in (rig.publisher, rig.spare):
             instance.env.update(env or {})
         stack.callback(lambda: log and log.write_text(rig.logs))
         recoveries = []
-        with rig.reader:
+        with reader:
             with workload:
                 upstream.start()
                 rig.start()
@@ -73,5 +72,5 @@ def torture(
                 service.wait_for_log(upstream.at_work if service is upstream.publisher else rig.at_work, PATIENCE)
                 service.stop()
                 service.catch_up(timeout=PATIENCE)
-        at_source = {table: list(rows(source, table)) for table in TABLES}
-        return Outcome(check(list(ledger(source)), at_source, lake, rig.reader, engines), recoveries)
+        at_source = {table: list(rows(source, table)) for table in COPIED}
+        return Outcome(check(list(ledger(source)), at_source, lake, reader, engines), recoveries)
