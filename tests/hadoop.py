@@ -50,13 +50,15 @@ def test_s3_keeps_the_contract_of_a_store(publisher):
 
 class TestWithoutKerberos:
     @pytest.fixture(scope="class")
-    def hdfs(self):
+    @classmethod
+    def hdfs(cls):
         with Hdfs() as server:
             yield server
 
     @pytest.fixture(scope="class")
-    def hive(self, hdfs):
-        with Metastore(hdfs=hdfs) as server:
+    @classmethod
+    def hive(cls, hdfs):
+        with Metastore(hdfs=hdfs, version="4.0.0") as server:
             yield server
 
     def test_the_contracts_are_kept(self, hdfs, hive, make_lake):
@@ -66,7 +68,7 @@ class TestWithoutKerberos:
     @pytest.mark.parametrize("format", ["iceberg", "parquet"])
     def test_crashes_and_a_restart_of_hdfs_lose_nothing(self, db, publisher, hdfs, make_lake, format):
         db.sql("create table parcels (id serial primary key)")
-        target = make_lake(hdfs, format=format, commit_every="200ms")
+        target = make_lake(hdfs, format=format, commit_every="200ms", max_snapshots=3 if format == "iceberg" else None)
         target.sync()
         points = [point for point, (_, suits) in CRASH_POINTS.items() if suits(Layout(format))]
         publisher.start()
@@ -171,12 +173,14 @@ class TestWithoutKerberos:
 
 class TestWithKerberos:
     @pytest.fixture(scope="class")
-    def kdc(self):
+    @classmethod
+    def kdc(cls):
         with Kdc() as server:
             yield server
 
     @pytest.fixture(scope="class")
-    def hdfs(self, kdc):
+    @classmethod
+    def hdfs(cls, kdc):
         with Hdfs(kdc) as server:
             yield server
 
@@ -220,7 +224,8 @@ class TestWithKerberos:
         hdfs.restart()
         db.sql("insert into parcels values (2)")
         publisher.catch_up()
-        target.configure({}).run("stop")
+        target.wait_until(lambda: target.run("stats", "--json").json()["messages"] > 0, "a commit")
+        target.stop()
         target.sync()
         table = LakeTable(f"file://{hdfs.download()}/{db.name}/public/parcels", "parquet")
         assert sorted(duckdb_rows(table, ["id"])) == [(1,), (2,)]

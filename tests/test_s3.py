@@ -113,6 +113,20 @@ def test_a_server_that_ignores_conditions_is_refused(s3, target):
         assert "ignores If-None-Match" in target.sync(code=1).stderr
 
 
+def test_after_an_outage_the_target_does_not_wait_for_its_own_lease(s3, db, target):
+    target.source.catch_up()
+    with HttpProxy(s3.port) as proxy:
+        settings = {"s3": {"endpoint": proxy.reroute(s3.endpoint), "timeout": "2s"}, "commit_every": "100ms"}
+        target.configure({"target": settings, "retry.max_backoff": "200ms"}).start()
+        with proxy.down():
+            db.sql("insert into parcels values (2)")
+            target.source.catch_up()
+            target.wait_until(lambda: "retrying" in target.log, "the outage to be seen")
+        target.wait_until(lambda: target.log.count("applying topics") > 1 or "standby" in target.log, "a new start")
+        target.stop()
+    assert "standby" not in target.log
+
+
 def test_a_commit_that_is_sent_again_is_not_taken_for_that_of_another(s3, target):
     target.source.catch_up()
     with HttpProxy(s3.port) as proxy, proxy.trap(rb"PUT \S+/state/\d+\.json ", UNAVAILABLE) as commit:

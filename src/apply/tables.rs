@@ -161,7 +161,9 @@ impl<'a> Tables<'a> {
             }
             None => self.stats.clear_notice(triggers),
         }
-        if to.key.is_empty() || to.is_key_indexed() {
+        // For a lake, the target keeps the index itself.
+        let is_lake = self.settings.target.as_ref().is_some_and(|target| target.is_lake());
+        if to.key.is_empty() || to.is_key_indexed() || is_lake {
             self.stats.clear_notice(index);
         } else {
             let cause = format!("table {name} has no index on its key, so each change reads all of it");

@@ -116,10 +116,14 @@ class Hdfs(_HadoopServer):
 
 
 class Metastore(_HadoopServer):
-    """Hive 4's. `protection` is SASL's: `authentication`, `integrity` or `privacy`."""
+    """Hive 4's. `protection` is SASL's: `authentication`, `integrity` or `privacy`. Spark needs version 4.0.0, the last
+    that has the call `get_table`."""
 
-    def __init__(self, kdc: Kdc | None = None, hdfs: Hdfs | None = None, protection: str = "privacy") -> None:
+    def __init__(
+        self, kdc: Kdc | None = None, hdfs: Hdfs | None = None, protection: str = "privacy", version: str = "4.0.1"
+    ) -> None:
         super().__init__("hive", kdc)
+        self._server = f"org.apache.hive:hive-standalone-metastore-server:{version}"
         self.url = f"thrift://localhost:{self.port}"
         self.settings["target.hive"] = self.url
         core = dict(hdfs.properties) if hdfs else {}
@@ -146,7 +150,7 @@ class Metastore(_HadoopServer):
 
     def _class_path(self) -> str:
         unwanted = ("jdk.tools:*", "org.apache.hadoop:*", "org.slf4j:slf4j-log4j12", "log4j:log4j")
-        hive = tools.jars("hive", "org.apache.hive:hive-standalone-metastore-server:4.0.1", without=unwanted)
+        hive = tools.jars("hive", self._server, without=unwanted)
         return f"{java.hadoop()}:{hive}:{_servers()}:{self.conf_dir}/."
 
     def start(self) -> Self:

@@ -2,7 +2,7 @@
 //!
 //! No promise rests on it or on a clock: an instance that has lost it without knowing fails at its next conditional commit.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -21,8 +21,8 @@ const RENEW_EVERY: Duration = Duration::from_secs(2);
 const EXPIRY: Duration = Duration::from_secs(8);
 const COMMIT_REQUEST: &str = "commit";
 
-/// After the first time, a lease in this machine's name is another machine's that has the same.
-static HAS_HELD: AtomicBool = AtomicBool::new(false);
+/// The number of the lease that this process has held last, or zero. A later one in its name is of a machine that has the same name.
+static LAST_HELD: AtomicU64 = AtomicU64::new(0);
 
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 struct Claim {
@@ -82,7 +82,7 @@ impl Lease {
             answered();
             is_alive |= seen.take_if(|(number, known, _)| (*number, &*known) != (last, &claim)).is_some();
             let (_, claim, since) = seen.get_or_insert((last, claim, Instant::now()));
-            let is_dead = claim.holder == mine.holder && !HAS_HELD.load(Relaxed);
+            let is_dead = claim.holder == mine.holder && [0, last].contains(&LAST_HELD.load(Relaxed));
             if (claim.holder.is_none() || is_dead || since.elapsed() > EXPIRY)
                 && store.create(&numbered(&folder, last + 1), bytes(&mine))?
                 && list(&*store, &folder)?.last() == Some(&(last + 1))
@@ -93,7 +93,7 @@ impl Lease {
             busy(if is_alive { began.elapsed() } else { began.elapsed().min(Duration::from_secs(1)) })?;
             cancel.sleep(LOOK_EVERY)?;
         };
-        HAS_HELD.store(true, Relaxed);
+        LAST_HELD.store(number, Relaxed);
         store.delete(&Vec::from_iter(earlier.iter().rev().skip(1).map(|&old| numbered(&folder, old))))?;
         // The lease outlives the attempt that has taken it.
         let (released, store) = (Cancel::default(), store::open(target, &settings.folder, &Cancel::default())?);
