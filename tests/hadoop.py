@@ -217,14 +217,15 @@ class TestWithKerberos:
         keytab = kdc.keytab(principal)
         kdc.limit_tickets(principal, seconds=5)
         db.sql("create table parcels (id int primary key); insert into parcels values (1)")
-        target = make_lake(hdfs, format="parquet", kerberos={"principal": principal, "keytab": str(keytab)})
+        login = {"principal": principal, "keytab": str(keytab)}
+        target = make_lake(hdfs, format="parquet", commit_every="200ms", kerberos=login)
         target.sync()
         target.start()
         # That takes longer than a ticket lasts, and each connection then needs a new login.
         hdfs.restart()
         db.sql("insert into parcels values (2)")
         publisher.catch_up()
-        target.wait_until(lambda: target.run("stats", "--json").json()["messages"] > 0, "a commit")
+        target.wait_until(lambda: target.run("stats", "--json").json()["total"]["inserts"], "a commit")
         target.stop()
         target.sync()
         table = LakeTable(f"file://{hdfs.download()}/{db.name}/public/parcels", "parquet")

@@ -5,6 +5,9 @@ import pytest
 from faults import sabotage
 from faults.check import UNSENT, Seen, check
 from faults.kinds import CRASH_POINTS
+from faults.lake import check as lake_check
+from faults.lake import run as into_lake
+from faults.lake.layouts import LAYOUTS
 from faults.mysql import open_mariadb
 from faults.poll import run as polling
 from faults.postgres import open_postgres
@@ -96,6 +99,23 @@ def test_the_checker_of_a_copy_names_what_is_wrong(seen, rows, complaint):
     verdict = copy_check.check(TRANSFER, seen, {"events": [(1, OLD)]}, {"events": [(1, OLD)] * rows})
     assert verdict.is_exact == (complaint is None)
     assert (complaint or "") in str(verdict)
+
+
+def test_each_snapshot_of_a_lake_is_a_state_of_the_source_through_faults_from_end_to_end(kafka, cleanup):
+    faults = ["crash-lake-before-hint", "index-lost", "crash-lake-compacted", "crash-lake-before-state"]
+    source = cleanup.enter_context(open_postgres())
+    verdict = into_lake.torture(source, kafka, LAYOUTS["folder"], faults, 1, ["duckdb", "pyiceberg"]).verdict
+    assert verdict.is_exact, str(verdict)
+
+
+@pytest.mark.parametrize(
+    ("rows", "flaws"),
+    [([0, 2, 2, 5], []), ([2, 3, 5], [lake_check.TORN]), ([5, 2], ["a snapshot is out of order"])],
+)
+def test_the_checker_of_a_lake_names_what_is_wrong(rows, flaws):
+    verdict = lake_check.Verdict(changes=5, commits=2)
+    lake_check.judge_states(verdict, "t", [*map(copy_check.Sums, rows)], [copy_check.Sums(2), copy_check.Sums(5)])
+    assert list(verdict.flaws) == flaws
 
 
 def test_the_defects_that_can_be_built_in_still_fit_the_source():
