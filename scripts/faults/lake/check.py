@@ -13,7 +13,7 @@ from faults.lake.reader import Reader
 from faults.lake.workload import COPIED
 from faults.source import Entry, Row
 from faults.target.check import Sums, Tables, history
-from faults.target.workload import TABLES
+from faults.target.workload import NOTES, TABLES
 from testbed.lake import LakeTable, clickhouse_rows, duckdb_rows, pyiceberg_rows, spark_rows
 from testbed.lake.readers import Rows
 
@@ -84,7 +84,7 @@ def check(ledger: Sequence[Entry], source: Tables, lake: Lake, reader: Reader, e
     reader.read_the_rest()
     verdict.note("a read failed", reader.failures)
     for name in COPIED:
-        table, entries = lake.table(name), [entry for entry in ledger if entry.table == name]
+        table, entries = lake.table(name), [it for it in ledger if it.table == name and not _is_first_half(it)]
         if lake.layout.is_iceberg:
             seen = [state for _, state in sorted(reader.seen[name].items()) if state]
             verdict.counts["snapshots"] += len(seen)
@@ -108,6 +108,11 @@ def check(ledger: Sequence[Entry], source: Tables, lake: Lake, reader: Reader, e
     verdict.orphans += sum("/staging/" in path for path in own)
     verdict.note("the target has left a warning", [path for path in own if "/warnings/" in path])
     return verdict
+
+
+def _is_first_half(entry: Entry) -> bool:
+    """The ledger has a note's new id as a delete and an insert. Since that table has no key, it is one update."""
+    return entry.table == "notes" and entry.op == "delete" and entry.id < NOTES
 
 
 def _changes_so_far(entries: Iterable[Entry]) -> list[Sums]:
