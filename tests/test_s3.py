@@ -122,7 +122,7 @@ def test_after_an_outage_the_target_does_not_wait_for_its_own_lease(s3, db, targ
             db.sql("insert into parcels values (2)")
             target.source.catch_up()
             target.wait_until(lambda: "retrying" in target.log, "the outage to be seen")
-        target.wait_until(lambda: target.log.count("applying topics") > 1 or "standby" in target.log, "a new start")
+        target.wait_until(lambda: target.run("stats", "--json").json()["total"]["inserts"], "the next commit")
         target.stop()
     assert "standby" not in target.log
 
