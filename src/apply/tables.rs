@@ -195,7 +195,7 @@ impl<'a> Tables<'a> {
 
     /// Notes which of the entries have not found their rows, and which have made up for that. `missing` is sorted.
     pub fn note_missing(&mut self, entries: &[&Entry], missing: &[usize]) {
-        self.has_missing |= !missing.is_empty();
+        self.has_missing |= !missing.is_empty() && !self.settings.consumer.only_updates();
         for (number, entry) in entries.iter().enumerate().filter(|_| self.has_missing) {
             let is_missing = missing.binary_search(&number).is_ok();
             let mends = !entry.to.key.is_empty()

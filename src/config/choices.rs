@@ -51,6 +51,11 @@ choices! {
     Compatibility { None, Backward, Forward, Full }
     OnError { Stop, DeadLetter }
     OnGap { Stop, Continue }
+    JdbcKey { None, Key, Value, Offset }
+    JdbcNumbers { Decimal, PrecisionOnly, BestFit, BestFitEagerDouble }
+    JdbcTimestamps { Connect, Micros, MicrosText, MicrosIso, Nanos, NanosText, NanosIso }
+    Views { Named, Too, Only }
+    LetterCase { Kept, Lower, Upper }
     Binary { Bytes, Base64, Hex }
     LogicalType { Date, Decimal, TimeMillis, TimeMicros, TimestampMillis, TimestampMicros }
     Form { WithSchema, Plain, Text, Number, WithSchemaId }

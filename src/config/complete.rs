@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::origins::{Given, Origins};
 use super::properties_file::{self, Line};
-use super::{Commits, Connector, DatabaseKind, Layout, Settings, text_file};
+use super::{Commits, Connector, DatabaseKind, Layout, Method, Settings, text_file};
 use crate::error::Result;
 
 pub fn complete(settings: &mut Settings, base: &Path, origins: &mut Origins) -> Result<()> {
@@ -60,6 +60,9 @@ pub fn complete(settings: &mut Settings, base: &Path, origins: &mut Origins) -> 
 
 /// Only the audit finds a polled table's deletes. A query needs no mention in `reader.tables`.
 fn complete_polls(Settings { reader, audit, table_blocks, .. }: &mut Settings, origins: &Origins) {
+    if reader.kind() == DatabaseKind::Odbc && origins.of("reader.method").is_empty() {
+        reader.method = Method::Poll;
+    }
     if reader.polls() && origins.of("audit.every").is_empty() {
         audit.every = Some(Duration::from_secs(3600));
     }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::choices::*;
 use super::transform_steps::TransformStep;
-use super::{Secret, WholeMatch, units};
+use super::{JdbcSource, Secret, WholeMatch, units};
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default)]
@@ -33,6 +33,8 @@ pub struct Debezium {
     pub schema_id: SchemaId,
     /// Write each change as a CloudEvent, as Debezium's `CloudEventsConverter` does.
     pub cloud_events: Option<CloudEvents>,
+    /// Write plain rows, as [Confluent's JDBC source](jdbc.md#its-messages) does.
+    pub jdbc: Option<JdbcSource>,
     /// In JSON keys, write decimals as numbers and not as base64.
     pub key_numbers: bool,
     /// The same for JSON values.
@@ -92,6 +94,13 @@ pub struct Debezium {
     pub take_over: Option<TakeOver>,
 }
 
+impl Debezium {
+    /// Whether messages have their rows' keys, and tell of deletes.
+    pub fn has_keys(&self) -> bool {
+        self.jdbc.as_ref().is_none_or(|jdbc| jdbc.keys)
+    }
+}
+
 impl Default for Debezium {
     fn default() -> Self {
         Self {
@@ -104,6 +113,7 @@ impl Default for Debezium {
             header_form: Form::Text,
             schema_id: SchemaId::Usual,
             cloud_events: None,
+            jdbc: None,
             key_numbers: false,
             value_numbers: false,
             times: Times::Adaptive,

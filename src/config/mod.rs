@@ -10,6 +10,7 @@ mod connector;
 mod date_pattern;
 mod debezium;
 mod formatter;
+mod jdbc;
 mod lake;
 mod lake_store;
 mod partition_rule;
@@ -62,6 +63,7 @@ pub use debezium::{Booleans, CloudEvents, ColumnHash, ColumnLength, Debezium, Ta
 pub use effective::Effective;
 pub use formatter::Formatter;
 pub use import::Verdict;
+pub use jdbc::{JdbcSink, JdbcSource};
 #[cfg(feature = "lake")]
 pub use lake_store::{Kerberos, S3};
 pub use partition_rule::{PartitionRule, PartitionTransform};

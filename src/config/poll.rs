@@ -7,7 +7,7 @@ use jiff::tz::TimeZone;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::units;
+use super::{Views, units};
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default)]
@@ -25,11 +25,19 @@ pub struct Poll {
     pub await_transactions: bool,
     /// The time zone of `timestamp` columns that hold none, such as `"Europe/Paris"`. Unset: the database's own.
     pub time_zone: Option<String>,
+    /// Which views are polled: those that the settings name outright, all that match too, or those and no tables.
+    pub views: Views,
 }
 
 impl Default for Poll {
     fn default() -> Self {
-        Self { every: Duration::from_secs(5), delay: None, await_transactions: true, time_zone: None }
+        Self {
+            every: Duration::from_secs(5),
+            delay: None,
+            await_transactions: true,
+            time_zone: None,
+            views: Views::Named,
+        }
     }
 }
 

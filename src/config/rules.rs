@@ -4,7 +4,7 @@ use regex::Regex;
 
 use super::TableBlock;
 use super::origins::Origins;
-use super::{AfterImage, Commits, Key, Layout, Mask, Pattern, Secret, Settings, ShardFunction};
+use super::{AfterImage, Commits, DatabaseKind, Key, Layout, Mask, Pattern, Secret, Settings, ShardFunction};
 use crate::error::{Error, Result};
 use crate::model::TableName;
 
@@ -63,6 +63,9 @@ fn check_target(settings: &Settings, origins: &Origins) -> Result<()> {
         })?;
     }
     super::lake::check(settings, target, origins)?;
+    if target.is_lake() && consumer.jdbc.is_some() {
+        return Err(origins.error("consumer.jdbc", "consumer.jdbc is for a database, not for a lake", "remove it"));
+    }
     if consumer.topics.is_empty() {
         let fix = r#"add topics = ["shop.*"] under [consumer]"#;
         return Err(origins.error("consumer.topics", "consumer.topics is not set", fix));
@@ -81,6 +84,9 @@ fn check_target(settings: &Settings, origins: &Origins) -> Result<()> {
 
 fn check_reader(Settings { reader, .. }: &Settings, origins: &Origins) -> Result<()> {
     check_url("reader.url", &reader.url, origins)?;
+    if reader.kind() == DatabaseKind::Odbc && !reader.polls() {
+        return Err(origins.wrong_value("reader.method", r#"write "poll", since no log can be read through ODBC"#));
+    }
     if !fits("^[a-z0-9_]{1,63}$", &reader.slot) {
         return Err(origins.wrong_value("reader.slot", "write up to 63 lower-case letters, digits and _"));
     }

@@ -10,6 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 
+use super::jdbc::JdbcSink;
 use super::lake_store::{Hdfs, Kerberos, S3};
 use super::reader::yes;
 use super::{
@@ -37,6 +38,8 @@ pub struct Consumer {
     /// With `records`: pass over a tombstone, which otherwise cannot be read.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub skip_tombstones: bool,
+    /// Choose tables, keys and columns as [Connect's JDBC sinks](jdbc.md#the-sinks) do.
+    pub jdbc: Option<JdbcSink>,
     /// Connect's transforms, which act on each message before it is applied. They have the keys of `[[debezium.transform]]`.
     #[serde(rename = "transform")]
     pub transforms: Vec<TransformStep>,
@@ -149,6 +152,10 @@ pub struct Target {
 }
 
 impl Consumer {
+    pub fn only_updates(&self) -> bool {
+        self.jdbc.as_ref().is_some_and(|jdbc| jdbc.only_updates)
+    }
+
     pub fn has_topic(&self, topic: &str) -> bool {
         self.topics.iter().any(|pattern| pattern.matches(topic))
     }

@@ -31,7 +31,8 @@ const BUSY_WAIT: Duration = Duration::from_millis(2);
 /// The source that the URL and the method name.
 pub fn source(reader: &config::Reader) -> &'static dyn Source {
     match (reader.kind(), reader.method) {
-        (DatabaseKind::Postgres, Method::Log) | (DatabaseKind::Odbc, _) => &postgres::Postgres,
+        (DatabaseKind::Odbc, _) => &poll::Polling(&poll::Odbc),
+        (DatabaseKind::Postgres, Method::Log) => &postgres::Postgres,
         (DatabaseKind::Postgres, Method::Poll) => &poll::Polling(&postgres::PolledPostgres),
         (DatabaseKind::Mysql, Method::Log) => &mysql::Mysql,
         (DatabaseKind::Mysql, Method::Poll) => &poll::Polling(&mysql::PolledMysql),

@@ -25,6 +25,17 @@ pub enum Write {
     },
 }
 
+impl Write {
+    /// The same, except that a row which the table lacks is not inserted.
+    pub fn without_insert(self) -> Self {
+        match self {
+            Self::Insert(row) | Self::Upsert(row) => Self::Patch(row),
+            Self::Move { from, to, .. } => Self::Move { from, to, is_whole: false },
+            other => other,
+        }
+    }
+}
+
 #[derive(Debug)]
 pub struct Entry {
     pub to: Rc<Destination>,

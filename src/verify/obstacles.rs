@@ -42,8 +42,9 @@ fn of_debezium(is_keyed: bool, is_shared: bool, settings: &Settings) -> Option<&
     let style = &settings.debezium;
     let unwraps = || style.transforms.iter().filter_map(|step| step.unwrap.as_ref());
     let extracts = |step: &TransformStep| step.value.as_ref().is_some_and(|edit| edit.extract.is_some());
-    let is_bare = unwraps().next().is_some() || style.transforms.iter().any(extracts);
+    let is_bare = style.jdbc.is_some() || unwraps().next().is_some() || style.transforms.iter().any(extracts);
     let has_row_key = is_keyed
+        && style.has_keys()
         && (settings.connector.key_encoding == KeyEncoding::Avro
             || matches!(style.key_form, Form::WithSchema | Form::Plain))
         && style.transforms.iter().all(|step| step.value_to_key.is_none() && step.key.is_none());

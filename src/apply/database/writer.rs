@@ -161,7 +161,10 @@ impl Writer<'_> {
                 }
             }
             let unfit = match binding.write(change, stamp) {
-                Ok(write) => return Ok((Work::Write(Entry { to: binding.to.clone(), write }), bound)),
+                Ok(write) => {
+                    let write = if self.settings.consumer.only_updates() { write.without_insert() } else { write };
+                    return Ok((Work::Write(Entry { to: binding.to.clone(), write }), bound));
+                }
                 Err(unfit) => unfit,
             };
             if !self.make_room(binding, &unfit, change)? {

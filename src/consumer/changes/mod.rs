@@ -2,6 +2,7 @@
 
 mod connect_schema;
 mod inferred;
+mod jdbc_sink;
 mod key_changes;
 mod readers;
 mod records;
@@ -14,6 +15,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use foldhash::fast::RandomState;
+use jdbc_sink::Sink;
 use jiff::Timestamp;
 use key_changes::KeyChanges;
 use readers::{Readers, Schemas};
@@ -22,8 +24,9 @@ pub use row_schema::shape_of_schema;
 use transforms::{Outcome, Transforms};
 
 use super::Decoder;
-use crate::config::{Layout, OnError, Settings, Target, TargetMode};
+use crate::config::{OnError, Settings, Target, TargetMode};
 use crate::error::Result;
+use crate::formatter::debezium;
 use crate::formatter::decode::{Cell, Datum, DecodedChange, LayoutDecoder, Parts, is_vendor_layout, payload, table_of};
 use crate::model::{
     self, ColumnShape, Consumed, Content, Dialect, Op, Origin, Received, Row, RowChange, Stamp, TableName, TableShape,
@@ -47,6 +50,7 @@ struct Tables<'a> {
     default_schema: String,
     debezium: LayoutDecoder,
     readers: Readers,
+    jdbc: Option<Sink<'a>>,
     topics: HashMap<String, Topic, RandomState>,
     rules: HashMap<TableName, Rules, RandomState>,
     /// The tables whose schema has a `.` in its name, by the text that messages have for them.
@@ -79,12 +83,15 @@ pub(super) struct Decoded {
 
 impl<'a> ChangeDecoder<'a> {
     pub fn new(settings: &'a Settings, target: &Target, registry: Registry, default_schema: &str) -> Self {
+        let jdbc = settings.consumer.jdbc.as_ref().map(|own| Sink::new(own, default_schema));
+        let decoder = if jdbc.is_some() { debezium::Decoder::literal } else { debezium::Decoder::new };
         let tables = Tables {
             settings,
             default_mode: target.mode,
             default_schema: default_schema.into(),
-            debezium: LayoutDecoder::new(Layout::Debezium, &settings.debezium),
-            readers: Readers::new(registry.clone()),
+            debezium: LayoutDecoder::Debezium(decoder(&settings.debezium)),
+            readers: Readers::new(registry.clone(), jdbc.is_some()),
+            jdbc,
             topics: HashMap::default(),
             rules: HashMap::default(),
             dotted: HashMap::new(),
@@ -113,6 +120,10 @@ impl<'a> ChangeDecoder<'a> {
         if let Some(records) = &mut self.records {
             return records.remember(shape);
         }
+        // What a JDBC sink has stored is the target's table, and not the source's.
+        if self.tables.jdbc.is_some() {
+            return;
+        }
         self.tables.readers.remember(shape);
         self.tables
             .dotted
@@ -127,13 +138,16 @@ impl<'a> ChangeDecoder<'a> {
     /// `is_alone` says that the topic has no other partition.
     pub fn decode(
         &mut self,
-        (stamp, received): (Stamp, Received),
+        (stamp, mut received): (Stamp, Received),
         follows_whole: bool,
         is_alone: bool,
         out: &mut Vec<Consumed>,
     ) -> Result<()> {
         let begins_key_change = is_alone && received.headers.iter().any(|(name, _)| **name == *b"__debezium.newkey");
-        let outcome = self.transforms.as_mut().map(|transforms| transforms.apply(&mut self.decoder, &stamp, &received));
+        let outcome = match self.tables.jdbc.as_ref().map(|sink| sink.read_key(&mut received.key)) {
+            Some(Err(cause)) => Some(Ok(Outcome::Unfit(cause))),
+            _ => self.transforms.as_mut().map(|transforms| transforms.apply(&mut self.decoder, &stamp, &received)),
+        };
         let decoded = match outcome.transpose()? {
             None | Some(Outcome::Unchanged) => self.change(&stamp, &received, None)?,
             Some(Outcome::Changed(changed, topic)) => self.change(&stamp, &changed, topic.as_deref())?,
@@ -187,7 +201,9 @@ impl<'a> ChangeDecoder<'a> {
             let decoded = |change| Decoded { change, mode: TargetMode::History, is_tombstone: false };
             return Ok(change.map(|change| change.map(decoded)));
         }
-        let routed = routed.map(|topic| self.tables.named_after(topic));
+        let routed_topic = routed.unwrap_or(&stamp.partition.topic);
+        let routed = routed.filter(|_| self.tables.jdbc.is_none()).map(|topic| self.tables.named_after(topic));
+        let key = key.filter(|_| self.tables.jdbc.as_ref().is_none_or(Sink::reads_keys));
         let schemas = self.tables.readers.schemas(Decoder::schema_ids(key, value, headers))?;
         // A schema that names the key leaves the message's key nothing to add, but for a delete without an old row.
         let mut decode = |key| -> Result<_> {
@@ -204,6 +220,10 @@ impl<'a> ChangeDecoder<'a> {
             Ok(Some(Decoded { change, mode: TargetMode::Raw, .. })) => {
                 Ok(Some(raw(raw_shape(change.shape.name.clone()), stamp, received)))
             }
+            Ok(Some(mut decoded)) => match &mut self.tables.jdbc {
+                Some(sink) => sink.apply(&mut decoded.change, routed_topic, stamp).map(|()| Some(decoded)),
+                None => Ok(Some(decoded)),
+            },
             other => other,
         })
     }
@@ -267,6 +287,13 @@ impl Tables<'_> {
             None => &self.debezium,
         };
         let change = layout.change(parts).ok_or("its value is no record of a row")?;
+        if self.jdbc.is_some()
+            && !matches!(layout, LayoutDecoder::Debezium(_))
+            && !value.is_null()
+            && !schemas.says_all()
+        {
+            return Err("it is JSON in a publisher's own layout, which a JDBC sink's settings do not take".into());
+        }
         if change.op == Op::Commit {
             return Ok(None);
         }
@@ -293,7 +320,11 @@ impl Tables<'_> {
         if is_tombstone && (mode == TargetMode::History || parts.key.is_null()) {
             return Ok(None);
         }
-        let key = match (key, payload(&parts.key), &key_columns[..]) {
+        if self.jdbc.as_ref().is_some_and(|sink| !sink.takes(change.op, is_tombstone)) {
+            return Ok(None);
+        }
+        let jdbc_key = self.settings.consumer.jdbc.as_ref().map(|it| &it.key_fields).filter(|it| !it.is_empty());
+        let key = match (key, payload(&parts.key), &jdbc_key.unwrap_or(&key_columns)[..]) {
             (Some(cells), ..) => cells,
             (None, Datum::Null, _) => Vec::new(),
             (None, ..) if is_ours => Vec::new(),

@@ -39,6 +39,7 @@ impl Schemas {
 
 pub struct Readers {
     registry: Registry,
+    keeps_marks: bool,
     avro: HashMap<u32, Option<Rc<Described>>>,
     /// By the digest of the schema that Connect's JSON carries.
     connect: HashMap<u64, Option<Rc<Described>>>,
@@ -51,19 +52,20 @@ pub struct Readers {
     latest_keys: HashMap<TableName, Rc<RowReader>>,
 }
 
-fn describe(schema: &Json) -> Option<Rc<Described>> {
+fn describe(schema: &Json, keeps_marks: bool) -> Option<Rc<Described>> {
     let row = connect_schema::row_of(schema)?;
     let (reader, says_all) = match row_schema::reader(row) {
         Some(reader) => (reader, row["source_key"].is_array()),
-        None => (connect_schema::reader(row, schema, false)?, false),
+        None => (connect_schema::reader(row, schema, keeps_marks)?, false),
     };
     Some(Rc::new(Described { reader: reader.into(), says_all }))
 }
 
 impl Readers {
-    pub fn new(registry: Registry) -> Self {
+    /// With `keeps_marks`, `__deleted` is a column like any other.
+    pub fn new(registry: Registry, keeps_marks: bool) -> Self {
         let (avro, connect, digests, keyed, latest, latest_keys) = Default::default();
-        Self { registry, avro, connect, digests, keyed, latest, latest_keys }
+        Self { registry, keeps_marks, avro, connect, digests, keyed, latest, latest_keys }
     }
 
     pub fn remember(&mut self, shape: &TableShape) {
@@ -80,7 +82,7 @@ impl Readers {
         for id in ids.into_iter().flatten() {
             if !self.avro.contains_key(&id) {
                 let schema = self.registry.schema(id)?.and_then(|text| serde_json::from_str(&text).ok());
-                let described = schema.as_ref().and_then(describe);
+                let described = schema.as_ref().and_then(|schema| describe(schema, self.keeps_marks));
                 let reader =
                     described.as_ref().filter(|described| described.says_all).map(|described| &described.reader);
                 self.latest.extend(reader.map(|reader| (reader.shape.name.clone(), reader.clone())));
@@ -97,7 +99,10 @@ impl Readers {
             let schema =
                 datum.get("schema").filter(|schema| datum.get("payload").is_some() && schema.get("type").is_some())?;
             let digest = self.digests.hash_one(schema);
-            let described = self.connect.entry(digest).or_insert_with(|| describe(&serde_json::to_value(schema).ok()?));
+            let described = self
+                .connect
+                .entry(digest)
+                .or_insert_with(|| describe(&serde_json::to_value(schema).ok()?, self.keeps_marks));
             Some((digest, described.clone()?))
         })
     }

@@ -7,7 +7,7 @@ use super::column::{Reported, sqlite_type};
 use super::dialect::Qualifier;
 use super::driver::Listing;
 use super::{Column, Connection, Product, Server};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::model::{self, Row, SqlType, TableName};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -110,7 +110,7 @@ impl Server {
             )?,
             _ => {
                 let rows = self.list(connection, Listing::Columns, name, 0)?;
-                return Ok(rows.iter().map(|row| listed_column(row, product)).collect());
+                return self.with_known_zones(rows.iter().map(|row| listed_column(row, product)).collect());
             }
         };
         let column = |row: &Row| Column {
@@ -153,7 +153,17 @@ impl Server {
             };
             Column { required: it.required && product != Product::Sqlite, ..Column::new(&it.name, &sql_type, kind) }
         };
-        Ok(described.iter().map(column).collect())
+        self.with_known_zones(described.iter().map(column).collect())
+    }
+
+    fn with_known_zones(&self, columns: Vec<Column>) -> Result<Vec<Column>> {
+        match columns.iter().find(|column| !self.is_in_utc && matches!(column.kind, SqlType::TimestampTz(_))) {
+            Some(column) => Err(Error::stop(
+                format!("column {:?} has a time zone, and the ODBC session cannot be set to UTC", column.name),
+                "cast it to text or to a plain timestamp in a view or a query; in a target, give it one of those types",
+            )),
+            None => Ok(columns),
+        }
     }
 
     pub fn indexes(&self, connection: &mut Connection, name: &TableName) -> Result<Vec<Index>> {

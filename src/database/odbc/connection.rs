@@ -226,12 +226,27 @@ impl Connection {
     pub fn try_select(&mut self, query: Query<'_>, visit: Visit<'_>) -> Result<Outcome<()>> {
         let Query { columns, from, condition, parameters, order, limit } = query;
         let dialect = self.dialect;
-        let (list, fetches): (Vec<_>, Vec<_>) = columns.iter().map(|column| column.selection(dialect)).unzip();
+        let list: Vec<_> = columns.iter().map(|column| column.selection(dialect).0).collect();
         let order: Vec<_> = order.iter().map(|column| column.reference(dialect)).collect();
         let sql = dialect.select(&list.join(", "), from, condition, &order.join(", "), limit);
-        self.fetch((sql, parameters), (fetches, limit), &mut |row| {
-            visit(value::normal_row(row, columns, from, dialect)?)
-        })
+        self.try_read((sql, parameters), columns, limit, from, visit)
+    }
+
+    /// The same, for a statement that lists the `selection` of each column. Errors name `table`.
+    pub fn try_read(
+        &mut self,
+        statement: (String, Vec<Parameter>),
+        columns: &[&Column],
+        limit: Option<usize>,
+        table: &str,
+        visit: Visit<'_>,
+    ) -> Result<Outcome<()>> {
+        let dialect = self.dialect;
+        let fetches = columns.iter().map(|column| column.selection(dialect).1).collect();
+        let outcome = self
+            .fetch(statement, (fetches, limit), &mut |row| visit(value::normal_row(row, columns, table, dialect)?))?;
+        // Its constants may be values of rows.
+        Ok(outcome.map_err(|error| DriverError { had_values: true, ..error }))
     }
 
     pub fn select(&mut self, query: Query<'_>, visit: Visit<'_>) -> Result<()> {

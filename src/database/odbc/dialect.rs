@@ -49,10 +49,10 @@ impl Product {
                 "SET bytea_output = hex",
                 "SET row_security = off",
             ],
-            Self::Mysql => {
-                &["SET time_zone = '+00:00', sql_safe_updates = 0, sql_select_limit = 18446744073709551615, \
-                 sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES,NO_ENGINE_SUBSTITUTION'"]
-            }
+            Self::Mysql => &[
+                "SET time_zone = '+00:00', sql_safe_updates = 0, max_sort_length = 16384, sql_select_limit = 18446744073709551615, \
+                 sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES,NO_ENGINE_SUBSTITUTION'",
+            ],
             Self::Oracle => &[
                 "ALTER SESSION SET TIME_ZONE = '+00:00'",
                 "ALTER SESSION SET NLS_TIMESTAMP_TZ_FORMAT = 'YYYY-MM-DD HH24:MI:SS.FF'",
@@ -143,17 +143,23 @@ impl Dialect {
 
     pub fn select(self, list: &str, from: &str, condition: &str, order: &str, limit: Option<usize>) -> String {
         let clause = |word: &str, text: &str| if text.is_empty() { String::new() } else { format!(" {word} {text}") };
-        let (top, end) = match (limit, self.product) {
-            (None, _) | (_, Product::Generic) => Default::default(),
-            (Some(most), Product::SqlServer) => (format!("TOP ({most}) "), String::new()),
-            (Some(most), Product::Oracle | Product::Db2) => (String::new(), format!(" FETCH FIRST {most} ROWS ONLY")),
-            (Some(most), _) => (String::new(), format!(" LIMIT {most}")),
-        };
-        format!(
-            "SELECT {top}{list} FROM {from} {ALIAS}{}{}{end}",
-            clause("WHERE", condition),
-            clause("ORDER BY", order)
+        self.limited(
+            list,
+            &format!("FROM {from} {ALIAS}{}{}", clause("WHERE", condition), clause("ORDER BY", order)),
+            limit,
         )
+    }
+
+    /// `clauses` begin with `FROM`.
+    pub fn limited(self, list: &str, clauses: &str, limit: Option<usize>) -> String {
+        match (limit, self.product) {
+            (None, _) | (_, Product::Generic) => format!("SELECT {list} {clauses}"),
+            (Some(most), Product::SqlServer) => format!("SELECT TOP ({most}) {list} {clauses}"),
+            (Some(most), Product::Oracle | Product::Db2) => {
+                format!("SELECT {list} {clauses} FETCH FIRST {most} ROWS ONLY")
+            }
+            (Some(most), _) => format!("SELECT {list} {clauses} LIMIT {most}"),
+        }
     }
 
     /// `sql` is `SAVEPOINT x`, `ROLLBACK TO SAVEPOINT x` or `RELEASE SAVEPOINT x`. None where it is not needed.

@@ -19,7 +19,7 @@ pub mod value;
 
 pub use column::{Column, after};
 pub use connection::{Connection, Query};
-pub use dialect::{Dialect, Product};
+pub use dialect::{ALIAS, Dialect, Product};
 pub use driver::Parameter;
 pub use driver_error::DriverError;
 pub use server::Server;

@@ -10,6 +10,8 @@ use crate::config::ConnectionSettings;
 use crate::error::{Error, Result};
 use crate::model::SqlType;
 
+const UTC: &str = "SET TIME ZONE 'UTC'";
+
 // What `SQLGetInfo` is asked for.
 const DATABASE_NAME: u16 = 16;
 const DBMS_NAME: u16 = 17;
@@ -27,7 +29,10 @@ pub struct Server {
     pub dialect: Dialect,
     /// `PostgreSQL 15.8 through ODBC`.
     pub product: String,
+    /// `PostgreSQL`.
+    pub name: String,
     pub database: String,
+    pub user: String,
     /// Empty if a table's name must have one.
     pub default_schema: String,
     pub longest_name: usize,
@@ -36,6 +41,8 @@ pub struct Server {
     /// The name of the job, for its locks.
     pub application: String,
     is_wide: bool,
+    /// Its sessions show moments in UTC.
+    pub(super) is_in_utc: bool,
 }
 
 impl Server {
@@ -74,7 +81,10 @@ impl Server {
             address,
             dialect,
             product: format!("{} {} through ODBC", name.0, version.0),
+            name: name.0,
             database: database.0,
+            user: user.0,
+            is_in_utc: true,
             default_schema: String::new(),
             longest_name: if longest.1 == 0 || actual == Product::Sqlite { usize::MAX } else { longest.1.into() },
             has_transactions: transactions.1 != 0,
@@ -85,7 +95,8 @@ impl Server {
         };
         let mut connection = server.connect(cancel)?;
         server.is_wide = choose_width(&mut connection)?;
-        server.default_schema = server.find_default_schema(&mut connection, user.0)?;
+        server.default_schema = server.find_default_schema(&mut connection)?;
+        server.is_in_utc = dialect.product != Product::Generic || connection.try_execute(UTC)?.is_ok();
         Ok(server)
     }
 
@@ -93,11 +104,14 @@ impl Server {
         let (mut connection, is_wide) = (Connection::open(&self.address, self.dialect, cancel)?, self.is_wide);
         set_width(&mut connection, is_wide)?;
         self.dialect.product.session_settings().iter().try_for_each(|sql| connection.execute(sql))?;
+        if self.dialect.product == Product::Generic && self.is_in_utc {
+            _ = connection.try_execute(UTC)?;
+        }
         connection.timeout = Duration::from_secs(3600);
         Ok(connection)
     }
 
-    fn find_default_schema(&self, connection: &mut Connection, user: String) -> Result<String> {
+    fn find_default_schema(&self, connection: &mut Connection) -> Result<String> {
         let product = self.dialect.product;
         let asked = match (product, self.dialect.qualifier) {
             (_, Qualifier::None) => return Ok("main".into()),
@@ -109,7 +123,7 @@ impl Server {
         };
         match connection.try_rows(&format!("SELECT {asked}{}", product.no_table()), &[])? {
             Ok(rows) => Ok(rows.first().and_then(|row| row.get(0).text()).unwrap_or_default().trim_end().into()),
-            Err(_) if product == Product::Generic => Ok(user),
+            Err(_) if product == Product::Generic => Ok(self.user.clone()),
             Err(error) => Err(connection.error(error)),
         }
     }

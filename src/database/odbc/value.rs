@@ -17,7 +17,6 @@ pub(super) fn normal_row(row: Row, columns: &[&Column], from: &str, dialect: Dia
     let mut normal_row = Row::with_capacity(columns.len(), row.length());
     for (cell, column) in row.cells().zip(columns) {
         let unfit = || {
-            let from = if from.starts_with('(') { "a query" } else { from };
             Error::stop(
                 format!("column {:?} of {from} has a value that its type {} cannot hold", column.name, column.sql_type),
                 "correct the value, or read the column as text through a view or a query",

@@ -81,13 +81,15 @@ fn time(text: &[u8]) -> Option<(i64, Fit)> {
     let (hours, minutes, seconds) = (pair(*h0, *h1)?, pair(*m0, *m1)?, pair(*s0, *s1)?);
     let fraction = match rest {
         [] => 0,
-        [b'.', digits @ ..] if digits.len() <= 6 && digits.iter().all(u8::is_ascii_digit) => {
+        [b'.', digits @ ..] if digits.iter().all(u8::is_ascii_digit) => {
             (0..6).fold(0, |sum, place| sum * 10 + digits.get(place).map_or(0, |digit| i64::from(digit - b'0')))
         }
         _ => return None,
     };
     let micros = ((i64::from(hours) * 60 + i64::from(minutes)) * 60 + i64::from(seconds)) * 1_000_000 + fraction;
-    Some(if micros < DAY { (micros, Fit::Exact) } else { (DAY - 1, Fit::Nearest) })
+    // Oracle, SQL Server and Db2 have finer fractions.
+    let fit = if rest.iter().skip(7).all(|&digit| digit == b'0') { Fit::Exact } else { Fit::Nearest };
+    Some(if micros < DAY { (micros, fit) } else { (DAY - 1, Fit::Nearest) })
 }
 
 fn pair(tens: u8, ones: u8) -> Option<i8> {

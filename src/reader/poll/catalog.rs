@@ -8,19 +8,23 @@ use super::rounds::{Timing, lowest_offset, micros, repeated_time};
 use super::select::Sql;
 use super::subject::{By, Subject, failed};
 use super::walk::{Walked, top};
-use crate::config::{Mode, Operation, Settings};
+use crate::config::{Mode, Operation, Settings, Views};
 use crate::error::{Error, Result};
 use crate::model::{Place, PollCopy, PollState, TableName, TableState, TableStates};
 
 /// Of a longer `poll.delay`, a first snapshot waits only this much, and leaves the latest rows to the polls.
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
 
-/// The tables that match, the views that the settings name outright, and the queries.
+/// The tables that match, the views that `poll.views` takes, and the queries.
 pub fn list(connection: &mut dyn Connection, settings: &Settings) -> Result<BTreeSet<TableName>> {
     let polled = || settings.table_blocks.iter().filter_map(|block| Some((&block.pattern, block.poll.as_ref()?)));
     let patterns = || settings.reader.tables.iter().chain(polled().map(|(pattern, _)| pattern));
     let is_named = |name: &TableName| patterns().any(|pattern| pattern.is_one_table() && pattern.matches(name));
-    let listed = connection.list()?.into_iter().filter(|Listed { name, is_view }| !is_view || is_named(name));
+    let listed = connection.list()?.into_iter().filter(|Listed { name, is_view }| match settings.poll.views {
+        Views::Named => !is_view || is_named(name),
+        Views::Too => true,
+        Views::Only => *is_view,
+    });
     let queries = polled().filter(|(_, poll)| poll.query.is_some()).filter_map(|(pattern, _)| pattern.as_name());
     Ok(listed.map(|listed| listed.name).chain(queries).filter(|name| settings.reader.matches(name)).collect())
 }

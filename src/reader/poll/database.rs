@@ -107,7 +107,6 @@ pub trait Connection: Send {
 
 pub struct Listed {
     pub name: TableName,
-    /// A view is polled only if the settings name it outright.
     pub is_view: bool,
 }
 
@@ -147,6 +146,8 @@ pub struct Field {
     pub is_indexed: Option<bool>,
     /// For a timestamp: the smallest step between two of its values.
     pub tick: Duration,
+    /// For a counter: the condition that no open transaction has a lower value, if the database can tell.
+    pub settled: Option<String>,
 }
 
 impl Field {
@@ -159,6 +160,7 @@ impl Field {
             is_nullable: None,
             is_indexed: None,
             tick: Duration::from_secs(1),
+            settled: None,
         }
     }
 }

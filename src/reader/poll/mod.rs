@@ -12,6 +12,7 @@ mod database;
 mod inventory;
 mod known;
 mod link;
+mod odbc;
 mod polling;
 mod published;
 mod rounds;
@@ -25,4 +26,5 @@ mod turn;
 mod walk;
 
 pub use database::{Clock, Connection, Driver, Field, Listed, Lock, OpenTransaction, Relation};
+pub use odbc::Odbc;
 pub use source::Polling;

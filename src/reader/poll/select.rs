@@ -94,6 +94,8 @@ impl Sql<'_> {
     /// The row with the highest value.
     pub fn top(self, condition: &str, term: &Term) -> String {
         let (from, operand) = (&self.subject.relation.from, self.operand(term));
+        let condition =
+            all([condition.into()].into_iter().chain(self.subject.relation.fields[term[0]].settled.clone()));
         self.statement(format!("FROM {from} WHERE {condition} ORDER BY {operand} DESC"), Some(1))
     }
 

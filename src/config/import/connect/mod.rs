@@ -5,6 +5,7 @@
 mod converters;
 mod debezium;
 mod file;
+mod jdbc;
 mod keys;
 mod registries;
 mod sink;
@@ -25,6 +26,21 @@ struct Connector {
 }
 
 const CONNECTORS: &[Connector] = &[
+    Connector {
+        class: "io.confluent.connect.jdbc.JdbcSourceConnector",
+        product: "Confluent's JDBC source",
+        translate: jdbc::source,
+    },
+    Connector {
+        class: "io.confluent.connect.jdbc.JdbcSinkConnector",
+        product: "Confluent's JDBC sink",
+        translate: jdbc::confluent_sink,
+    },
+    Connector {
+        class: "io.debezium.connector.jdbc.JdbcSinkConnector",
+        product: "Debezium's JDBC sink",
+        translate: jdbc::debezium_sink,
+    },
     Connector {
         class: "io.debezium.connector.postgresql.PostgresConnector",
         product: "Debezium",

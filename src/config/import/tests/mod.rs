@@ -91,6 +91,7 @@ impl Home {
 
 mod arcion;
 mod informatica;
+mod jdbc;
 
 #[test]
 fn what_config_prints_is_the_migration() {

@@ -4,7 +4,7 @@ use super::Mapping;
 use super::hash::Hash;
 use super::node::{Node, Row, Side, Slot};
 use super::schema::{Datum, Kind, Schema};
-use super::{mysql, names, postgres, source_type};
+use super::{jdbc, mysql, names, postgres, source_type};
 use crate::config::{ColumnLength, DebeziumConnector, FormatSettings, Key, TableSettings};
 use crate::formatter::key::key_type;
 use crate::formatter::value::Fit;
@@ -38,9 +38,12 @@ impl Columns {
         let style = settings.debezium;
         let field = |column: &Column| {
             let full = format!("{}.{}", table.name, column.name);
-            let mapping = match settings.debezium_connector {
-                DebeziumConnector::Postgresql => postgres::mapping(column, settings),
-                DebeziumConnector::Mysql | DebeziumConnector::Mariadb => mysql::mapping(column, &full, settings),
+            let mapping = match (&style.jdbc, settings.debezium_connector) {
+                (Some(style), _) => jdbc::mapping(column, settings.dialect, style),
+                (None, DebeziumConnector::Postgresql) => postgres::mapping(column, settings),
+                (None, DebeziumConnector::Mysql | DebeziumConnector::Mariadb) => {
+                    mysql::mapping(column, &full, settings)
+                }
             };
             let is_text = matches!(mapping.schema.kind, Kind::String);
             let length = |rules: &[ColumnLength]| {
@@ -65,7 +68,8 @@ impl Columns {
             let type_parameters = if is_typed { declared.parameters(&column.name) } else { Vec::new() };
             Field { name: names::field(&column.name, style.field_names), mapping, mask, type_parameters }
         };
-        Self { fields: table.columns.iter().map(field).collect(), key: key(table, own) }
+        let key = if style.has_keys() { key(table, own) } else { Vec::new() };
+        Self { fields: table.columns.iter().map(field).collect(), key }
     }
 
     /// `lenient` makes every field optional.

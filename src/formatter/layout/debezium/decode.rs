@@ -11,6 +11,8 @@ pub struct Decoder {
     added: Vec<String>,
     /// What stands for a value that the source did not send.
     placeholders: Vec<Datum<'static>>,
+    /// A row whose `__deleted` says so is a delete.
+    reads_marks: bool,
 }
 
 impl Decoder {
@@ -20,7 +22,13 @@ impl Decoder {
         Self {
             added: added.chain(["__deleted".into()]).collect(),
             placeholders: placeholders(&style.placeholder).iter().map(|json| Datum::owned_json(Some(json))).collect(),
+            reads_marks: true,
         }
+    }
+
+    /// Takes every field of a plain record for a column.
+    pub fn literal(style: &config::Debezium) -> Self {
+        Self { added: Vec::new(), reads_marks: false, ..Self::new(style) }
     }
 
     pub fn change<'p>(&self, message: &'p Parts<'p>) -> Option<DecodedChange<'p>> {
@@ -46,7 +54,7 @@ impl Decoder {
         }
         let mut bare = row(value);
         bare.iter_mut().for_each(|row| row.retain(|cell| !self.added.iter().any(|name| name == cell.name)));
-        if value.is_null() || value["__deleted"].as_str() == Some("true") {
+        if value.is_null() || (self.reads_marks && value["__deleted"].as_str() == Some("true")) {
             return Some(DecodedChange { op: Op::Delete, before: bare, after: None });
         }
         let op = if bare.as_ref()?.iter().any(|cell| cell.value.is_none()) { Op::Update } else { Op::Insert };

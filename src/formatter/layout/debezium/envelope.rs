@@ -67,7 +67,9 @@ impl Envelopes<'_> {
             Case::MovedIn => self.row_key(Side::Old).map(|key| ("oldkey", key)),
             _ => None,
         };
-        let other_key = other_key.map(|(name, key)| (format!("__debezium.{name}"), key));
+        let other_key = other_key
+            .filter(|_| self.settings.debezium.jdbc.is_none())
+            .map(|(name, key)| (format!("__debezium.{name}"), key));
         let key = match &self.own.key {
             Key::Row if case != Case::Truncate => self.row_key(case.side()),
             Key::Table => Some(Node::text(&self.table.to_string(), false)),
@@ -94,6 +96,11 @@ impl Envelopes<'_> {
     }
 
     fn value(&self, case: Case) -> Node {
+        if self.settings.debezium.jdbc.is_some() {
+            let is_query = self.own.poll.as_ref().is_some_and(|poll| poll.query.is_some());
+            let name = (!is_query).then(|| self.table.table.clone());
+            return Node::of_fields(name, None, self.columns.value_fields(Side::New, self.lenient));
+        }
         let version = self.settings.debezium.version.number;
         let row = |side, when| {
             Node::of_fields(self.name("Value"), None, self.columns.value_fields(side, self.lenient)).only(when)
@@ -140,6 +147,7 @@ fn context(settings: &FormatSettings<'_>) -> Vec<(String, Node)> {
         ("connectorName", source::connector(settings)),
         ("runId", &RUN),
     ];
-    let wanted = headers.into_iter().filter(|_| style.context_headers && style.version.number >= (3, 2));
+    let wanted =
+        headers.into_iter().filter(|_| style.context_headers && style.jdbc.is_none() && style.version.number >= (3, 2));
     wanted.map(|(name, text)| (format!("__debezium.context.{name}"), Node::text(text, false))).collect()
 }

@@ -9,6 +9,7 @@ impl Mapping {
     pub fn read<'a>(&'a self, text: &'a [u8]) -> (Datum<'a>, Fit) {
         match &self.reading {
             Reading::Postgres(reading) => reading.read(text),
+            Reading::Jdbc(scalar) => scalar.read(text).unwrap_or((Datum::Null, Fit::Nearest)),
             Reading::Mysql(scalar) => scalar.read(text).unwrap_or_else(|| match scalar.is_no_date(text) {
                 true if !self.schema.optional => (Datum::Shared(&self.filler), Fit::Nearest),
                 _ => (Datum::Null, Fit::Nearest),

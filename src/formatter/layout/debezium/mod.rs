@@ -16,6 +16,7 @@ mod foreign_schema;
 mod geometry;
 mod hash;
 mod java;
+mod jdbc;
 mod json;
 mod mapping;
 mod modes;
@@ -55,4 +56,5 @@ struct Mapping {
 enum Reading {
     Postgres(postgres::Reading),
     Mysql(mysql::Scalar),
+    Jdbc(jdbc::Scalar),
 }

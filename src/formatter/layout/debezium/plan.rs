@@ -147,6 +147,8 @@ impl Plan {
         for case in Case::ALL {
             let published = match case.plain() {
                 Case::Insert | Case::Update => true,
+                Case::Delete | Case::Truncate if settings.debezium.jdbc.is_some() => false,
+                Case::Tombstone if !settings.debezium.has_keys() => false,
                 Case::Truncate => !own.skip.contains(&Operation::Truncate),
                 Case::Tombstone if !settings.debezium.tombstones && !own.compact => false,
                 _ => !own.skip.contains(&Operation::Delete) && (has_old_rows || !table.key.is_empty()),

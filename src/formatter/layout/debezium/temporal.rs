@@ -166,6 +166,7 @@ fn time(text: &str) -> Option<i128> {
 
 fn millionths(number: &str) -> Option<i128> {
     let (whole, fraction) = number.split_once('.').unwrap_or((number, "0"));
+    let fraction = fraction.get(..6).unwrap_or(fraction);
     let fraction = i128::from(fraction.parse::<u32>().ok()?) * 10i128.pow(6u32.checked_sub(fraction.len() as u32)?);
     Some(i128::from(whole.parse::<i64>().ok()?) * SECOND + if whole.starts_with('-') { -fraction } else { fraction })
 }
