@@ -13,6 +13,8 @@ pub mod fuzz;
 mod control;
 mod web;
 
+mod inspect;
+
 mod check;
 mod verify;
 

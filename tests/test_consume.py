@@ -184,3 +184,28 @@ def test_a_signal_ends_the_wait_for_a_broker_that_says_nothing(make_publisher):
 def test_a_property_that_breaks_the_promise_is_refused(make_publisher):
     said = make_publisher({"connector.properties": {"acks": "1"}}).run("consume", code=2).stderr
     assert "connector.properties: acks: this setting could lose messages" in said
+
+
+def test_it_picks_a_key_a_table_and_a_span_of_time(db, make_publisher, write):
+    shared = {"match": "public.s*", "topic": "{name}.shared"}
+    publisher = make_publisher({"table": [shared], "connector.key_encoding": "avro"})
+    db.sql("; ".join(f"create table {name} (a int, b text, primary key (a, b))" for name in ("own", "s1", "s2")))
+    publisher.catch_up()
+    db.sql("; ".join(f"insert into {name} values (1, 'x'), (1, 'y'), (-2, 'x')" for name in ("own", "s1", "s2")))
+    publisher.catch_up()
+
+    def rows(*arguments):
+        return sorted((it["table"][7:], *it["after"].values()) for it in values(publisher, *arguments))
+
+    assert rows("--table", "public.s1", "--key", "a=1") == [("s1", 1, "x"), ("s1", 1, "y")]
+    assert rows("--table", "public.own", "--table", "public.s2", "--key", "-2", "--key", "x") == [
+        ("own", -2, "x"),
+        ("s2", -2, "x"),
+    ]
+    assert rows("--key", '{"b":"y","a":1}') == [(name, 1, "y") for name in ("own", "s1", "s2")]
+    assert "matches no table" in publisher.run("consume", "--table", "public.typo", code=2).stderr
+
+    now = datetime.datetime.now(datetime.UTC).timestamp()
+    for hours in (5, 3, 1):
+        write("old", f"{hours}h", timestamp=int((now - hours * 3600) * 1000))
+    assert values(publisher, publisher.topic("old"), "--from", "4h", "--until", "2h") == ["3h"]

@@ -9,6 +9,7 @@ from testbed.rust_source import Crate
 LAYERS = [
     "cli bench",
     "control web",
+    "inspect",
     "check verify",
     "publish apply",
     "service",

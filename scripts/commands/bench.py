@@ -8,7 +8,7 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import nullcontext
 
-from benchmark import growth, latency, mysql, poll, report
+from benchmark import growth, latency, mysql, poll, questions, report
 from benchmark.lake import growth as lake_growth
 from benchmark.lake import rates as lake_rates
 from benchmark.postgres import Bench
@@ -26,7 +26,7 @@ from testbed.shared import start_both
 TARGET_PARTS = [*backlogs.WORKS, "target-latency", "target-memory"]
 LAKE_PARTS = ["lake-rates", "lake-memory", "lake-commits"]
 GROUPS = {"target": TARGET_PARTS, "lake": LAKE_PARTS}
-PARTS = [*WORKS, "mysql", "poll", "latency", "growth", *TARGET_PARTS, *LAKE_PARTS]
+PARTS = [*WORKS, "mysql", "poll", "latency", "growth", "questions", *TARGET_PARTS, *LAKE_PARTS]
 PAGE = tools.CHECKOUT / "docs/performance.md"
 
 POSTGRES = {"autovacuum": "off", "max_wal_size": "8GB", "shared_buffers": "512MB", "max_locks_per_transaction": 256}
@@ -59,7 +59,7 @@ def throughput(bench: Bench, options: argparse.Namespace) -> report.Compared:
     works = [work.scaled(options.scale) for name, work in WORKS.items() if name in options.parts]
     rival = works and not options.no_debezium
     with debezium.Connect(bench.kafka, java_options=JAVA_OPTIONS) if rival else nullcontext() as connect:
-        if set(options.parts) - {*TARGET_PARTS, *LAKE_PARTS}:
+        if set(options.parts) - {"questions", *TARGET_PARTS, *LAKE_PARTS}:
             note("Warming up the broker, and Debezium: these runs do not count")
             bench.compare(WORKS["backlog"].scaled(options.scale), connect, count=1)
         return {work.title: (work.rows, bench.compare(work, connect)) for work in works}
@@ -121,6 +121,8 @@ def main() -> int:
     if "growth" in options.parts:
         idle = growth.idle(bench, 3 * seconds)
         found(growth=report.growth(growth.measure(bench, options.scale), idle))
+    if "questions" in options.parts:
+        found(questions=questions.measure(bench, options.scale))
     if set(options.parts) & set(TARGET_PARTS):
         for section in of_target(bench, options, seconds):
             found(**section)

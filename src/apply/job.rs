@@ -1,22 +1,20 @@
 //! The target, as the job that a service runs.
 
-use std::sync::{Arc, Mutex, Once};
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use serde_json::Value;
 
 use super::attempt::Attempt;
-use crate::cancel::{Cancel, locked};
-use crate::config::{Settings, Source};
+use crate::cancel::Cancel;
+use crate::config::Settings;
 use crate::error::{Error, Result};
-use crate::service::{Job, Shutdown};
+use crate::service::{Job, LiveSettings, Shutdown};
 use crate::stats::{Stats, View};
 use crate::target::{self, LeaderLock, in_own_words};
 
 pub struct Applier {
-    source: Source,
-    /// Those in force.
-    settings: Mutex<Arc<Settings>>,
+    settings: Arc<LiveSettings>,
     stats: Arc<Stats>,
     shutdown: Shutdown,
     announced: Once,
@@ -25,12 +23,10 @@ pub struct Applier {
 }
 
 impl Applier {
-    pub fn new(source: &Source, settings: &Settings, stats: &Arc<Stats>, shutdown: &Shutdown) -> Self {
+    pub fn new(settings: &Arc<LiveSettings>, stats: &Arc<Stats>, shutdown: &Shutdown) -> Self {
         stats.count_for_target();
-        let settings = Mutex::new(Arc::new(settings.clone()));
         Self {
-            source: source.clone(),
-            settings,
+            settings: settings.clone(),
             stats: stats.clone(),
             shutdown: shutdown.clone(),
             announced: Once::new(),
@@ -40,7 +36,7 @@ impl Applier {
     }
 
     fn settings(&self) -> Arc<Settings> {
-        locked(&self.settings).clone()
+        self.settings.get()
     }
 }
 
@@ -66,6 +62,7 @@ impl Job for Applier {
         let (settings, Self { stats, shutdown, .. }) = (&self.settings(), self);
         let on_start = || {
             started();
+            self.settings.started();
             let topics: Vec<_> = settings.consumer.topics.iter().map(|pattern| pattern.text()).collect();
             self.announced.call_once(|| tracing::info!("applying topics {}", topics.join(", ")));
         };
@@ -79,15 +76,18 @@ impl Job for Applier {
         database.and_then(|it| super::database::run(&attempt, &*it, &**lock, &on_start)).map_err(in_own_words)
     }
 
+    fn outlive(&self, error: Error) -> Error {
+        self.settings.outlive(error)
+    }
+
     fn restart_reason(&self) -> Option<&'static str> {
+        // A target takes in no rules while it runs, but the look has `status` tell of the edit.
+        self.settings.has_new_table_rules();
         None
     }
 
-    /// Only the secrets are taken in, so that a passing fault puts no other edit into force.
     fn reload(&self, _: Option<&mut Self::LeaderLock>) -> bool {
-        let now =
-            self.source.load().inspect_err(|error| tracing::warn!("keeping the settings in force: {}", error.cause));
-        now.map(|now| Arc::make_mut(&mut locked(&self.settings)).take_secrets(&now)).is_ok()
+        self.settings.reload().is_some()
     }
 
     fn answer(&self, _: Value) -> Result<Value> {

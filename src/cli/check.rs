@@ -6,6 +6,7 @@ use super::{Exit, terminal};
 use crate::check::{self, Finding, Findings, Severity};
 use crate::config::{Source, Verdict};
 use crate::error::Result;
+use crate::stats::alike::fold;
 use crate::stats::units::{printable, several};
 
 #[derive(clap::Args)]
@@ -17,6 +18,10 @@ pub struct Args {
     /// Print one script for Kafka's administrator, with the topics and rights that are needed
     #[arg(long, conflicts_with = "sql")]
     kafka: bool,
+
+    /// Print each problem, and not only the first of many alike
+    #[arg(short, long)]
+    all: bool,
 
     /// Print the findings, or the topics and rights, as JSON
     #[arg(long)]
@@ -49,7 +54,11 @@ pub fn run(source: &Source, args: Args) -> Result<Exit> {
     let printed = if args.json {
         terminal::print_json(&json!({"errors": errors, "warnings": warnings, "findings": findings.list}))
     } else {
-        let lines: String = findings.list.iter().map(lines).collect();
+        let each = || findings.list.iter().map(|finding| (finding, None)).collect();
+        let shown = if args.all { each() } else { fold(&findings.list, |it| ((it.area, it.severity as u8), &it.text)) };
+        let more = |more: Option<String>| more.map(|it| format!("{:21}{} (--all lists them)\n", "", printable(&it)));
+        let lines: String =
+            shown.into_iter().map(|(first, rest)| lines(first) + &more(rest).unwrap_or_default()).collect();
         let verdict = if errors == 0 { "ready to start" } else { "not ready" };
         terminal::print(format_args!(
             "{lines}\n{verdict}: {}, {}",

@@ -6,10 +6,12 @@ use std::ops::ControlFlow;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::{Exit, signals, terminal};
-use crate::config::Source;
-use crate::consumer::{self, Decoder, ReadEvent, Selection};
+use crate::checkpoint::Store;
+use crate::config::{Pattern, Source};
+use crate::consumer::{self, Decoder, Filter, KeyQuery, ReadEvent, Selection};
 use crate::error::{Error, Kind, Result};
 use crate::kafka::{Cluster, Place};
+use crate::publish::choose;
 use crate::registry::Registry;
 
 #[derive(clap::Args)]
@@ -21,6 +23,18 @@ pub struct Args {
     /// earliest, latest (which implies --follow), a time such as 2025-03-01T12:00Z, or an age such as 10m
     #[arg(long, value_name = "WHEN", default_value = "earliest")]
     from: Place,
+
+    /// Stop before the first message of this time or age
+    #[arg(long, value_name = "WHEN", conflicts_with = "follow")]
+    until: Option<Place>,
+
+    /// Only this row's messages: 7, id=7 or '{"id":7}'; once for each column of the key
+    #[arg(long, value_name = "KEY", allow_hyphen_values = true)]
+    key: Vec<String>,
+
+    /// Only this table's messages, as schema.table, in which * stands for any text
+    #[arg(long = "table", value_name = "TABLE")]
+    tables: Vec<Pattern>,
 
     /// Wait for new messages and new topics
     #[arg(short, long)]
@@ -39,23 +53,34 @@ pub fn run(source: &Source, args: Args) -> Result<Exit> {
     let settings = source.load()?;
     let cluster = Cluster::new(settings.for_kafka(), signals::cancel_on_signal()?)?;
     let mut decoder = Decoder::new(Registry::open(&settings.registry, &settings.retry, &cluster)?);
+    let saved =
+        (!args.tables.is_empty() && settings.target.is_none()).then(|| Store::peek(settings.for_store(), &cluster));
+    let states = saved.transpose()?.flatten().map(|saved| saved.tables).unwrap_or_default();
+    let follow = args.follow || (args.from == Place::Latest && args.until.is_none());
+    if !states.is_empty() && !follow {
+        choose(&args.tables, states.keys().cloned().collect())?;
+    }
+    let filter = Filter::new((!args.key.is_empty()).then_some(KeyQuery(args.key)), args.tables, &states);
     let selection = if args.topics.is_empty() && settings.target.is_some() {
         return Err(Error::settings("a target publishes nothing", "name the topics to print"));
+    } else if args.topics.is_empty() && !follow && !filter.topics().is_empty() {
+        Selection::matching(filter.topics())
     } else if args.topics.is_empty() {
         Selection::published_by(settings.for_formatter(), &settings.outbox)
     } else {
         Selection::matching(args.topics)
     };
-    let follow = args.follow || args.from == Place::Latest;
+    let range = (args.from, (!follow).then(|| args.until.unwrap_or(Place::Latest)));
     let mut left = args.max.unwrap_or(u64::MAX);
     let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
-    let outcome = consumer::walk(&cluster, &selection, args.from, follow, |step| {
+    let outcome = consumer::walk(&cluster, &selection, range, |step| {
         match step {
             ReadEvent::Started { topics } if follow => {
                 terminal::remark(format_args!("following {topics} topic(s), and new ones"))
             }
             ReadEvent::Started { topics: 0 } => terminal::remark(format_args!("{} has no topics yet", settings.name)),
             ReadEvent::Started { .. } => {}
+            ReadEvent::Record(record) if !filter.takes(record, &mut decoder)? => {}
             ReadEvent::Record(record) => {
                 let written = serde_json::to_writer(&mut out, &decoder.decode(record)?).map_err(io::Error::from);
                 written.and_then(|()| out.write_all(b"\n")).map_err(terminal::write_failed)?;

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Exit, logging, terminal};
 use crate::config::Source;
-use crate::control::{Fault, Lock, StopMark};
+use crate::control::{self, Fault, Lock, StopMark};
 use crate::error::{Error, Kind, Result};
 
 #[derive(Serialize, Deserialize)]
@@ -31,7 +31,7 @@ pub struct Options {
 }
 
 pub fn spawn(source: &Source, args: Options) -> Result<Exit> {
-    let instance = source.load_instance()?;
+    let instance = if args.ensure { control::find(source) } else { source.load_instance() }?;
     let (name, log) = (&instance.name, logging::file_path(&instance));
     // This only saves starting a process each minute. The daemon decides, with the lock in hand.
     if args.ensure

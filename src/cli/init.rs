@@ -21,7 +21,7 @@ pub struct Args {
     #[arg(long)]
     url: Option<String>,
 
-    /// Write a target's file instead: the database to write, as in postgres://etl@dw/analytics
+    /// Write a target's file instead: the database or the lake to write, as in postgres://etl@dw/analytics or file:///data/lake
     #[arg(long, value_name = "URL", conflicts_with_all = ["url", "tables"])]
     target: Option<String>,
 

@@ -1,13 +1,16 @@
 //! The command line. Each command has a file, with its `Args` and its `run`.
 
+mod acknowledge;
 mod check;
 mod checkpoint;
 mod checkpoint_of_target;
 mod config;
 mod consume;
+mod explain;
 mod init;
 mod manual;
 mod registry;
+mod restart;
 mod schema;
 mod sequences;
 mod snapshot;
@@ -15,6 +18,7 @@ mod start;
 mod stats;
 mod status;
 mod stop;
+mod tables;
 mod tail;
 mod teardown;
 mod verify;
@@ -23,8 +27,10 @@ mod daemon;
 mod logging;
 mod progress;
 mod report;
+mod responder;
 mod shell;
 mod signals;
+mod stand_in;
 mod terminal;
 
 use std::path::PathBuf;
@@ -67,10 +73,18 @@ enum Command {
     Start(start::Args),
     /// End the running publisher cleanly, and wait for that
     Stop(stop::Args),
+    /// Put the saved settings into force in the running publisher or target
+    Restart(restart::Args),
     /// Say in one line how the publisher is, with a monitoring plug-in's exit code
     Status(status::Args),
     /// Report what the running publisher has published, and how far behind it is
     Stats(stats::Args),
+    /// List the warnings, or have `status` pass over some for a time
+    Acknowledge(acknowledge::Args),
+    /// List every table, with its topic, state, counts and last audit, or why it is left out
+    Tables(tables::Args),
+    /// Say where a row is: in its table, in its topic and in a target
+    Explain(explain::Args),
     /// Print published messages, decoded, a JSON object a line
     Consume(consume::Args),
     /// Copy tables again while the stream goes on
@@ -151,6 +165,10 @@ fn run(source: &Source, command: Command) -> Result<Exit> {
         Command::Tail(args) => tail::run(source, args),
         Command::Start(args) => start::run(source, args),
         Command::Stop(args) => stop::run(source, args),
+        Command::Restart(args) => restart::run(source, args),
+        Command::Acknowledge(args) => acknowledge::run(source, args),
+        Command::Tables(args) => tables::run(source, args),
+        Command::Explain(args) => explain::run(source, args),
         Command::Status(args) => status::run(source, args),
         Command::Stats(args) => stats::run(source, args),
         Command::Consume(args) => consume::run(source, args),

@@ -1,13 +1,15 @@
 //! Lays the statistics out as text.
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
 use super::progress;
 use crate::model::AuditResult;
+use crate::stats::alike::fold;
 use crate::stats::health::Report;
-use crate::stats::units::{bytes, count, printable, rate, time};
+use crate::stats::units::{bytes, count, printable, rate, several, time};
 use crate::stats::{AuditView, Counts, Level, Traffic, View};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -20,21 +22,38 @@ pub enum Part {
     All,
 }
 
-pub fn render(report: &Report, part: Part) -> String {
-    let view = &report.view;
+/// The lines of a list, unless all are asked for.
+const MOST_LINES: usize = 20;
+
+pub fn render(report: &Report, part: Part, all: bool) -> String {
+    let (view, most) = (&report.view, if all { usize::MAX } else { MOST_LINES });
+    let troubled = view.audits.iter().filter(|audit| audit.suspect.is_some()).map(|audit| &audit.table);
+    let tables: BTreeSet<_> = troubled.collect();
+    let routes = view.routes.iter().filter(|route| route.table.as_ref().is_some_and(|table| tables.contains(table)));
+    let topics = routes.map(|route| &route.topic).collect();
     let wanted = |this| part == this || part == Part::All;
     let sections = [
-        Some(summary(report)),
-        wanted(Part::Topic).then(|| traffic("TOPIC", &view.topics, view)),
-        wanted(Part::Table).then(|| traffic("TABLE", &view.tables, view)),
-        (wanted(Part::Table) && !view.snapshots.is_empty()).then(|| snapshots(view)),
-        wanted(Part::Table).then(|| audits(view)).flatten(),
+        Some(summary(report, all)),
+        wanted(Part::Topic).then(|| traffic("TOPIC", (&view.topics, &topics), view, most)),
+        wanted(Part::Table).then(|| traffic("TABLE", (&view.tables, &tables), view, most)),
+        (wanted(Part::Table) && !view.snapshots.is_empty()).then(|| snapshots(view, most)),
+        wanted(Part::Table).then(|| audits(view, most)).flatten(),
         wanted(Part::Latency).then(|| latency(view)),
     ];
     sections.into_iter().flatten().collect::<Vec<_>>().join("\n\n")
 }
 
-fn summary(Report { health, view }: &Report) -> String {
+/// A list that is too long is cut down to those that rank lowest. Also returns a line that says so.
+fn foremost<T, K: Ord>(mut items: Vec<T>, most: usize, rank: impl Fn(&T) -> K) -> (Vec<T>, String) {
+    if items.len() <= most {
+        return (items, String::new());
+    }
+    items.sort_by_key(rank);
+    let left_out = items.drain(most..).count();
+    (items, format!("\nand {} more, which --all shows", count(left_out as u64)))
+}
+
+fn summary(Report { health, view }: &Report, all: bool) -> String {
     let total = &view.total;
     let published = format!(
         "{} messages, {}; now {} messages/s, {}/s",
@@ -65,16 +84,29 @@ fn summary(Report { health, view }: &Report) -> String {
     for (label, fact) in facts.into_iter().filter(|(label, _)| !(view.is_target && *label == "WAL held")) {
         line(label, fact.as_deref().unwrap_or("-"));
     }
-    for problem in &health.problems {
+    let each = || health.problems.iter().map(|problem| (problem, None)).collect();
+    for (problem, more) in if all { each() } else { fold(&health.problems, |it| (it.level as u8, &it.cause)) } {
         line(if problem.level == Level::Critical { "CRITICAL" } else { "WARNING" }, &problem.cause);
         if let Some(fix) = &problem.fix {
             line("", &format!("fix: {fix}"));
         }
+        more.iter().for_each(|more| line("", more));
+    }
+    if !view.acknowledged.is_empty() {
+        line(
+            "Known",
+            &format!("{}, which `cdcPublisher acknowledge` lists", several(view.acknowledged.len(), "warning")),
+        );
     }
     lines.join("\n")
 }
 
-fn traffic(title: &str, all: &BTreeMap<String, Traffic>, view: &View) -> String {
+fn traffic(
+    title: &str,
+    (all, troubled): (&BTreeMap<String, Traffic>, &BTreeSet<&String>),
+    view: &View,
+    most: usize,
+) -> String {
     type Column = (&'static str, fn(&Counts) -> u64, bool);
     let columns: [Column; 7] = [
         ("INSERTS", |counts| counts.inserts, true),
@@ -96,27 +128,35 @@ fn traffic(title: &str, all: &BTreeMap<String, Traffic>, view: &View) -> String 
     let heading =
         [title].into_iter().chain(columns.iter().map(|column| column.0)).chain(["BYTES", "MSG/S", "LAST MESSAGE"]);
     let mut rows = vec![heading.map(str::to_owned).collect()];
-    rows.extend(all.iter().map(|(name, traffic)| row(name, traffic)));
+    let (shown, more) = foremost(all.iter().collect(), most, |(name, it)| {
+        Reverse((troubled.contains(name), it.messages_per_second.ceil() as u64, it.counts.messages))
+    });
+    rows.extend(shown.into_iter().map(|(name, traffic)| row(name, traffic)));
     if all.len() > 1 {
         let mut total = Traffic::default();
         all.values().for_each(|traffic| total += traffic);
         rows.push(row("total", &total));
     }
-    aligned(&rows)
+    aligned(&rows) + &more
 }
 
-fn snapshots(view: &View) -> String {
-    let names: Vec<_> = view.snapshots.iter().map(|snapshot| printable(&snapshot.table)).collect();
+fn snapshots(view: &View, most: usize) -> String {
+    let (mut shown, _) = foremost(view.snapshots.iter().collect(), most, |it| (it.finished, it.rows == 0));
+    let is_long = shown.len() < view.snapshots.len();
+    shown.retain(|it| !(is_long && it.finished));
+    let finished = view.snapshots.iter().filter(|it| it.finished).count();
+    let waiting = count((view.snapshots.len() - finished).saturating_sub(shown.len()) as u64);
+    let more =
+        is_long.then(|| format!("\n{} finished and {waiting} more to come, which --all shows", count(finished as u64)));
+    let names: Vec<_> = shown.iter().map(|snapshot| printable(&snapshot.table)).collect();
     let width = names.iter().map(|name| name.chars().count()).max().unwrap_or(0);
-    let lines = names
-        .iter()
-        .zip(&view.snapshots)
-        .map(|(name, snapshot)| format!("\n{name:width$}  {}", progress::figures(snapshot)));
-    format!("SNAPSHOT{}", lines.collect::<String>())
+    let lines =
+        names.iter().zip(shown).map(|(name, snapshot)| format!("\n{name:width$}  {}", progress::figures(snapshot)));
+    format!("SNAPSHOT{}", lines.chain(more).collect::<String>())
 }
 
 /// None until a table is suspect or has been audited.
-fn audits(view: &View) -> Option<String> {
+fn audits(view: &View, most: usize) -> Option<String> {
     view.audits.iter().find(|audit| audit.running || audit.suspect.is_some() || audit.result.is_some())?;
     let when = |at: Option<Timestamp>| at.map_or("never".to_owned(), |at| ago(at, view));
     let row = |audit: &AuditView| {
@@ -125,7 +165,10 @@ fn audits(view: &View) -> Option<String> {
         vec![printable(&audit.table), suspect.into(), result.into(), when(audit.audited_at), when(audit.proved_at)]
     };
     let heading = ["AUDIT", "SUSPECT", "RESULT", "AUDITED", "PROVED EQUAL"].map(str::to_owned).to_vec();
-    Some(aligned(&[heading].into_iter().chain(view.audits.iter().map(row)).collect::<Vec<_>>()))
+    let (shown, more) = foremost(view.audits.iter().collect(), most, |it| {
+        Reverse((it.suspect.is_some(), it.result.is_some_and(|it| it != AuditResult::Equal), it.running, it.audited_at))
+    });
+    Some(aligned(&[heading].into_iter().chain(shown.into_iter().map(row)).collect::<Vec<_>>()) + &more)
 }
 
 fn latency(view: &View) -> String {
@@ -146,13 +189,17 @@ fn ago(then: Timestamp, view: &View) -> String {
     format!("{} ago", time(view.at.duration_since(then).as_secs_f64()))
 }
 
-/// The first column goes to the left, and the others to the right.
 fn aligned(rows: &[Vec<String>]) -> String {
+    columns(rows, |column| column > 0)
+}
+
+/// Pads the cells of each column to one width.
+pub fn columns(rows: &[Vec<String>], goes_right: impl Fn(usize) -> bool) -> String {
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
     let widths: Vec<_> = (0..rows[0].len()).map(width).collect();
-    let line = |row: &Vec<String>| {
-        let rest: String = row.iter().zip(&widths).skip(1).map(|(cell, width)| format!("  {cell:>width$}")).collect();
-        format!("{:<1$}{rest}", row[0], widths[0])
+    let cell = |(column, (cell, width)): (usize, (&String, &usize))| {
+        if goes_right(column) { format!("{cell:>width$}") } else { format!("{cell:<width$}") }
     };
-    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+    let line = |row: &Vec<String>| Vec::from_iter(row.iter().zip(&widths).enumerate().map(cell)).join("  ");
+    rows.iter().map(|row| line(row).trim_end().to_owned()).collect::<Vec<_>>().join("\n")
 }

@@ -2,22 +2,21 @@
 //!
 //! Invariant: the socket answers for as long as the job runs, whatever the job waits for.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use sd_notify::NotifyState;
-use serde::Serialize;
-use serde_json::Value;
 
 use super::daemon::{Caller, Outcome};
 use super::progress::Progress;
+use super::responder::Responder;
 use super::{report, signals};
 use crate::cancel::{Cancel, TICK};
 use crate::config::{Listen, LogFormat, Settings, Source, Status, Verdict};
 use crate::control::{self, LastFailure, Lock, Request};
 use crate::error::{Error, Kind, Result};
-use crate::service::{Job, Shutdown, Supervisor};
+use crate::service::{Job, LiveSettings, Shutdown, Supervisor};
 use crate::stats::health::{Condition, Report};
 use crate::stats::{State, Stats, View, units};
 use crate::web;
@@ -26,12 +25,10 @@ use crate::web;
 /// start, such as the slot of a killed predecessor that is still in use.
 const START_UP_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// How the job ended, and its warning for the time that it does not run.
-type Ending = OnceLock<Result<Option<String>>>;
-
 pub struct Shell<'a> {
     pub source: &'a Source,
     pub settings: &'a Settings,
+    pub live: &'a Arc<LiveSettings>,
     pub lock: &'a Lock,
     pub stats: &'a Arc<Stats>,
     pub shutdown: &'a Shutdown,
@@ -40,14 +37,16 @@ pub struct Shell<'a> {
 }
 
 impl Shell<'_> {
-    /// `beside` runs on a thread of its own, and is cancelled when the job has ended.
-    pub fn run<J: Job>(&self, job: J, beside: impl FnOnce(&Cancel) + Send, progress: Progress) -> Result<()> {
+    /// `beside` runs on a thread of its own, and is cancelled when the job has ended. Returns whether `restart` has ended it.
+    pub fn run<J: Job>(&self, job: J, beside: impl FnOnce(&Cancel) + Send, progress: Progress) -> Result<bool> {
         let Self { settings, stats, shutdown, caller, .. } = *self;
-        let (job, ending) = (Arc::new(job), Arc::new(Ending::new()));
+        let job = Arc::new(job);
+        let responder = Arc::new(Responder::new(&job, self.source, self.live, stats, shutdown));
         let supervisor = Supervisor::new(&*job, &settings.retry, stats, shutdown);
         let failure = LastFailure::of(&settings.state_dir());
         failure.clear();
-        let stopper = shutdown.clone();
+        control::announce(self.source, settings.into(), self.lock);
+        let stopper = responder.clone();
         signals::on_signal(move || {
             tracing::info!("stopping on a signal; a second one ends the process at once, which loses nothing");
             stopper.stop();
@@ -60,38 +59,45 @@ impl Shell<'_> {
         );
         self.source.foreign_keys(Verdict::Warning).iter().for_each(|line| tracing::warn!("{line}"));
         self.source.foreign_keys(Verdict::NoEffect).iter().for_each(|line| tracing::info!("{line}"));
-        let http = self.listen(stats)?;
-        let responder =
-            Responder { job: job.clone(), stats: stats.clone(), shutdown: shutdown.clone(), ending: ending.clone() };
-        let _control =
-            control::Server::start(&settings.state_dir(), self.lock, move |request| responder.answer(request))?;
+        let (for_console, for_socket) = (responder.clone(), responder.clone());
+        let http = self.listen(Box::new(move |request| for_console.answer(Request::for_job(&request))))?;
+        let socket =
+            control::Server::start(&settings.state_dir(), self.lock, move |request| for_socket.answer(request))?;
 
         let done = Cancel::default();
         let monitor =
             Monitor { limits: &settings.status, stats, done: &done, http: http.as_ref().map(web::Server::url) };
         let outcome = thread::scope(|scope| {
-            let monitoring = scope.spawn(|| monitor.run(progress, caller).inspect_err(|_| shutdown.stop()));
+            let monitoring = scope.spawn(|| {
+                monitor.run(progress, caller, || responder.save_acknowledgements()).inspect_err(|_| shutdown.stop())
+            });
             scope.spawn(|| beside(&done));
             let outcome = scope.spawn(|| supervisor.run()).join().unwrap_or_else(|_| Err(panicked()));
             done.cancel();
             monitoring.join().unwrap_or_else(|_| Err(panicked())).and(outcome)
         });
 
-        notify(&[NotifyState::Stopping]);
+        let restarts = outcome.is_ok() && responder.restarts();
+        if !restarts {
+            notify(&[NotifyState::Stopping]);
+        }
         if let Err(error) = &outcome {
             failure.keep(error);
         }
         let view = stats.view();
         let warning = job.exit_warning(&view);
-        self.log_exit(view, outcome.is_ok(), warning.as_deref());
-        let _ = ending.set(outcome.clone().map(|()| warning));
-        outcome
+        self.log_exit(view, outcome.is_ok(), warning.as_deref().filter(|_| !restarts));
+        responder.end(outcome.clone().map(|()| warning));
+        // The socket waits for the answers that are under way, and one of them may be to a `stop`.
+        drop(socket);
+        outcome.map(|()| responder.restarts())
     }
 
-    fn listen(&self, stats: &Arc<Stats>) -> Result<Option<web::Server>> {
+    fn listen(&self, ask: web::console::Ask) -> Result<Option<web::Server>> {
         let listen = &self.settings.http.listen;
         let Some(address) = listen.address() else { return Ok(None) };
-        let routes = web::status::routes(stats.clone(), self.settings.status.clone());
+        let routes = web::status::routes(self.stats.clone(), self.settings.status.clone());
+        let routes = routes.merge(web::console::routes(self.live, self.stats, ask));
         match web::serve(
             address,
             &self.settings.http,
@@ -124,7 +130,7 @@ impl Shell<'_> {
             let code = if self.settings.formatter.layout.is_informatica() { "CDCPUB_15034 " } else { "" };
             match self.settings.log.format {
                 LogFormat::Text => {
-                    tracing::info!(lines = %report::render(&report, report::Part::All), "{code}statistics")
+                    tracing::info!(lines = %report::render(&report, report::Part::All, true), "{code}statistics")
                 }
                 LogFormat::Json => tracing::info!(stats = serde_json::to_string(&report).ok(), "statistics"),
             }
@@ -139,39 +145,6 @@ fn panicked() -> Error {
     Error::stop("the publisher met a fault of its own", "start it again, and report the lines above")
 }
 
-/// Answers the control socket.
-struct Responder<J> {
-    job: Arc<J>,
-    stats: Arc<Stats>,
-    shutdown: Shutdown,
-    ending: Arc<Ending>,
-}
-
-impl<J: Job> Responder<J> {
-    fn answer(&self, request: Request) -> Result<Value> {
-        match request {
-            Request::Stats => reply(self.stats.view()),
-            Request::Job(request) => {
-                self.job.answer(serde_json::from_value(request).map_err(|_| control::other_version())?)
-            }
-            Request::Stop { drain } => {
-                if drain {
-                    tracing::info!("catching up and then stopping, as `stop --drain` asks");
-                    self.shutdown.drain();
-                } else {
-                    tracing::info!("stopping, as `stop` asks");
-                    self.shutdown.stop();
-                }
-                reply(self.ending.wait().clone()?)
-            }
-        }
-    }
-}
-
-fn reply(value: impl Serialize) -> Result<Value> {
-    serde_json::to_value(value).map_err(|error| Error::new(Kind::Stop, format!("cannot write the answer: {error}")))
-}
-
 /// Looks at the job from outside, and tells those who wait on it.
 struct Monitor<'a> {
     limits: &'a Status,
@@ -182,7 +155,7 @@ struct Monitor<'a> {
 
 impl Monitor<'_> {
     /// Fails if a daemon's start-up does.
-    fn run(&self, mut progress: Progress, caller: Option<&Caller>) -> Result<()> {
+    fn run(&self, mut progress: Progress, caller: Option<&Caller>, save: impl Fn() -> Result<()>) -> Result<()> {
         const SAMPLE_EVERY: Duration = Duration::from_secs(1);
         let (mut ready, mut sampled) = (false, Instant::now());
         while self.done.sleep(if ready { SAMPLE_EVERY } else { TICK / 4 }).is_ok() {
@@ -200,6 +173,7 @@ impl Monitor<'_> {
             if sampled.elapsed() >= SAMPLE_EVERY {
                 sampled = Instant::now();
                 self.stats.sample();
+                let _ = save();
                 progress.show(&view.snapshots);
                 let line = format!("{}: {}", health.condition.name(), units::printable(&health.summary));
                 notify(&[NotifyState::Status(&line)]);

@@ -1,5 +1,10 @@
 //! `start`: takes the lock, sets up the log, and publishes.
 
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::Arc;
+
 use super::daemon::{self, Caller, Outcome};
 use super::progress::Progress;
 use super::shell::Shell;
@@ -10,7 +15,7 @@ use crate::config::{Instance, LogFormat, Mode, Settings, Source};
 use crate::control::{Lock, StopMark};
 use crate::error::{Error, Result};
 use crate::publish::{Handle, Publisher};
-use crate::service::Shutdown;
+use crate::service::{LiveSettings, Shutdown};
 use crate::stats::Stats;
 use crate::verify;
 
@@ -31,6 +36,10 @@ pub struct Args {
     /// Marks the copy of the process that `--daemon` starts
     #[arg(long, hide = true)]
     detached: bool,
+
+    /// Marks a process that `restart` has had start again
+    #[arg(long, hide = true)]
+    restarted: bool,
 }
 
 pub fn run(source: &Source, args: Args) -> Result<Exit> {
@@ -83,7 +92,7 @@ fn as_daemon(source: &Source, args: &Args) -> Exit {
         };
         mark.clear()?;
         logging::to_file(&instance)?;
-        run_job(source, &settings, lock, args, Progress::new(None), Some(&caller))?;
+        run_job(source, &settings, lock, args, Progress::new(None), Some(&caller).filter(|_| !args.restarted))?;
         Ok(Outcome::Finished)
     });
     let (outcome, code) = match published {
@@ -107,18 +116,27 @@ fn run_job(
     if args.until_caught_up {
         shutdown.drain();
     }
-    let shell = Shell { source, settings, lock, stats, shutdown, caller };
-    if settings.target.is_some() {
-        return shell.run(Applier::new(source, settings, stats, shutdown), |_| (), progress);
-    }
+    // An upgrade may replace the file later, and a restart then runs the new one.
+    let (program, live) = (std::env::current_exe(), &Arc::new(LiveSettings::new(source, settings, stats)));
+    let shell = Shell { source, settings, live, lock, stats, shutdown, caller };
     let handle = Handle::new(shutdown, &settings.audit);
     let audit = |done: &Cancel| {
         if settings.reader.mode != Mode::Snapshot {
             verify::audit(settings, stats, &handle, done);
         }
     };
-    let job = Publisher::new(source, settings, stats, &handle);
-    shell.run(job, audit, progress)
+    let restarts = match settings.target {
+        Some(_) => shell.run(Applier::new(live, stats, shutdown), |_| (), progress)?,
+        None => shell.run(Publisher::new(live, stats, &handle), audit, progress)?,
+    };
+    if restarts { Err(start_again(program, args)) } else { Ok(()) }
+}
+
+/// The process keeps its id, so whoever watches it sees no exit. Returns only if it fails.
+fn start_again(program: std::io::Result<PathBuf>, args: &Args) -> Error {
+    let words = std::env::args_os().skip(1).chain((!args.restarted).then(|| "--restarted".into()));
+    let error = program.map_or_else(|error| error, |program| Command::new(program).args(words).exec());
+    Error::stop(format!("cannot start the program again: {error}"), "start it by hand")
 }
 
 fn logged(error: &Error) -> Exit {

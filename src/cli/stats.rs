@@ -19,6 +19,10 @@ pub struct Args {
     #[arg(value_enum, ignore_case = true, default_value_t = Part::All)]
     part: Part,
 
+    /// Show every table, topic and problem, and not only the troubled and the busiest
+    #[arg(short, long)]
+    all: bool,
+
     /// Print all parts as JSON; with --watch, an object a line
     #[arg(long)]
     json: bool,
@@ -33,14 +37,14 @@ pub struct Args {
 }
 
 pub fn run(source: &Source, args: Args) -> Result<Exit> {
-    let instance = source.load_instance()?;
+    let instance = control::find(source)?;
     let first = fetch(&instance)?;
     if args.watch {
         watch(&instance, &args, first)?;
     } else if args.json {
         terminal::print_json(&first)?;
     } else {
-        terminal::print(report::render(&first, args.part))?;
+        terminal::print(report::render(&first, args.part, args.all))?;
     }
     Ok(Exit::DONE)
 }
@@ -53,7 +57,9 @@ fn watch(instance: &Instance, args: &Args, first: Report) -> Result<()> {
     loop {
         match latest {
             Ok(report) if args.json => terminal::print(serde_json::json!(report))?,
-            Ok(report) => terminal::print(format_args!("{before}{}{after}", report::render(&report, args.part)))?,
+            Ok(report) => {
+                terminal::print(format_args!("{before}{}{after}", report::render(&report, args.part, args.all)))?
+            }
             Err(Error { cause, .. }) if args.json => terminal::remark(cause),
             Err(Error { cause, .. }) => terminal::print(format_args!("{before}{cause}{after}"))?,
         }
@@ -64,9 +70,11 @@ fn watch(instance: &Instance, args: &Args, first: Report) -> Result<()> {
     }
 }
 
-fn fetch(instance: &Instance) -> Result<Report> {
-    let view = control::ask(&instance.state_dir, &Request::Stats, Some(TIMEOUT))?.ok_or_else(|| {
-        Error::stop(format!("{} is not running", instance.name), "start it with `cdcPublisher start --daemon`")
-    })?;
-    Ok(Report::of(view, &instance.status))
+pub fn fetch(instance: &Instance) -> Result<Report> {
+    let view = control::ask(&instance.state_dir, &Request::Stats, Some(TIMEOUT))?;
+    Ok(Report::of(view.ok_or_else(|| not_running(instance))?, &instance.status))
+}
+
+pub fn not_running(instance: &Instance) -> Error {
+    Error::stop(format!("{} is not running", instance.name), "start it with `cdcPublisher start --daemon`")
 }

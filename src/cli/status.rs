@@ -58,9 +58,15 @@ struct Verdict {
 }
 
 pub fn run(source: &Source, args: Args) -> Result<Exit> {
-    let verdict = match source.load_instance() {
+    let verdict = match source.load_instance().and_then(|_| control::find(source)) {
         Ok(instance) => Verdict { name: Some(instance.name.clone()), ..judge(&instance, &args) },
-        Err(error) => Verdict::unknown(&error),
+        Err(error) => {
+            let running =
+                control::started_from(source).map(|instance| (judge(&instance, &args).condition, instance.name));
+            let still =
+                running.map(|(condition, name)| format!("; {name} is {condition}, with the settings that it had"));
+            Verdict::unknown(&Error { cause: error.cause + &still.unwrap_or_default(), ..error })
+        }
     };
     // The exit code is the result, even if the line cannot be written.
     let _ = match verdict.code {

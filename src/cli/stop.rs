@@ -24,7 +24,7 @@ pub struct Args {
 }
 
 pub fn run(source: &Source, args: Args) -> Result<Exit> {
-    let instance = source.load_instance()?;
+    let instance = control::find(source)?;
     let (name, dir) = (&instance.name, &instance.state_dir);
     // A full disk must not keep anyone from stopping the publisher.
     let marked = StopMark::of(dir).set();

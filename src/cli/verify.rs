@@ -2,20 +2,16 @@
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::thread;
 
 use serde_json::json;
 
+use super::stand_in::{insistently, while_applying, while_publishing};
 use super::{Exit, signals, terminal};
-use crate::apply::Applier;
-use crate::cancel::Cancel;
-use crate::config::{Mode, Pattern, Settings, Source};
+use crate::config::{Mode, Pattern, Source};
 use crate::control::{self, Lock, Request};
 use crate::error::{Error, Result};
 use crate::model::TableName;
-use crate::publish::{Handle, Publisher, TableRequest};
-use crate::service::{Job, Shutdown, Supervisor};
-use crate::stats::Stats;
+use crate::publish::TableRequest;
 use crate::stats::units::{count, printable};
 use crate::verify::{Choice, Keys, Purpose, TableReport, Verdict, Verifier};
 
@@ -125,55 +121,6 @@ pub fn run(source: &Source, args: Args) -> Result<Exit> {
         }
         Verdict::Unpublished | Verdict::Unchecked | Verdict::Incomplete => Ok(Exit::FAILED),
     }
-}
-
-/// Is the publisher for as long as `work` takes.
-fn while_publishing<T>(
-    source: &Source,
-    settings: &Settings,
-    cancel: &Cancel,
-    work: impl FnOnce(&dyn Fn(TableRequest) -> Result<()>) -> Result<T>,
-) -> Result<T> {
-    terminal::remark("the publisher is not running, so this command publishes until the repair is done");
-    let (stats, shutdown) = (Stats::new(&settings.name), Shutdown::default());
-    let handle = Handle::new(&shutdown, &settings.audit);
-    let job = Publisher::new(source, settings, &stats, &handle);
-    beside(&job, (settings, &stats, &shutdown), cancel, || {
-        work(&insistently(|request| cancel.check().and_then(|()| handle.request(request))))
-    })
-}
-
-/// Is the target for as long as `work` takes, or its standby, unless it runs on this machine.
-fn while_applying<T>(
-    source: &Source,
-    settings: &Settings,
-    cancel: &Cancel,
-    work: impl FnOnce() -> Result<T>,
-) -> Result<T> {
-    let Some(_lock) = Lock::try_take(&settings.state_dir())? else { return work() };
-    terminal::remark("the target is not running here, so this command stands in for it until the repair is done");
-    let (stats, shutdown) = (Stats::new(&settings.name), Shutdown::default());
-    beside(&Applier::new(source, settings, &stats, &shutdown), (settings, &stats, &shutdown), cancel, work)
-}
-
-fn beside<T>(
-    job: &impl Job,
-    (settings, stats, shutdown): (&Settings, &Stats, &Shutdown),
-    cancel: &Cancel,
-    work: impl FnOnce() -> Result<T>,
-) -> Result<T> {
-    thread::scope(|scope| {
-        let running = scope
-            .spawn(|| Supervisor::new(job, &settings.retry, stats, shutdown).run().inspect_err(|_| cancel.cancel()));
-        let outcome = work();
-        shutdown.stop();
-        running.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(outcome)
-    })
-}
-
-/// A publisher that starts again from its checkpoint drops the request in hand. These requests can be repeated.
-fn insistently(ask: impl Fn(TableRequest) -> Result<Vec<TableName>>) -> impl Fn(TableRequest) -> Result<()> {
-    move |request| ask(request.clone()).or_else(|_| ask(request)).map(drop)
 }
 
 /// A table that cannot be checked counts only if it was asked for, or if there is no other.

@@ -4,6 +4,7 @@ use std::fmt::{self, Write};
 
 use serde_json::{Map, Value as Json};
 
+use super::difference::{Difference, differences};
 use super::import::Report;
 use super::origins::Origins;
 use super::secret::HIDDEN;
@@ -16,30 +17,43 @@ const VENDORS: [&str; 3] = ["informatica", "arcion", "debezium"];
 /// Holds no secret. It displays as TOML that can be loaded again.
 pub struct Effective {
     values: Map<String, Json>,
+    /// With the sections that are left out.
+    all: Map<String, Json>,
     origins: Origins,
     imported: Option<Report>,
+    waiting: Vec<Difference>,
+}
+
+pub(super) fn without_secrets(settings: &Settings) -> Map<String, Json> {
+    let mut values = serde_json::to_value(settings).expect("paths were checked to be UTF-8");
+    values["reader"]["url"] = redact::url(settings.reader.url.expose()).into();
+    if let Some(target) = &settings.target {
+        values["target"]["url"] = redact::url(target.url.expose()).into();
+        values["target"]
+            .as_object_mut()
+            .into_iter()
+            .for_each(|keys| keys.retain(|key, _| target.other_use_of(key).is_none()));
+    }
+    for (key, value) in values["connector"]["properties"].as_object_mut().into_iter().flatten() {
+        if !redact::is_harmless_property(key) {
+            *value = HIDDEN.into();
+        }
+    }
+    let Json::Object(mut values) = values else { unreachable!("a struct becomes an object") };
+    values.retain(|section, _| !roles::is_foreign(section, settings.target.is_some()));
+    values
 }
 
 impl Effective {
     pub(super) fn new(settings: &Settings, origins: Origins, imported: Option<Report>) -> Self {
-        let mut values = serde_json::to_value(settings).expect("paths were checked to be UTF-8");
-        values["reader"]["url"] = redact::url(settings.reader.url.expose()).into();
-        if let Some(target) = &settings.target {
-            values["target"]["url"] = redact::url(target.url.expose()).into();
-            values["target"]
-                .as_object_mut()
-                .into_iter()
-                .for_each(|keys| keys.retain(|key, _| target.other_use_of(key).is_none()));
-        }
-        for (key, value) in values["connector"]["properties"].as_object_mut().into_iter().flatten() {
-            if !redact::is_harmless_property(key) {
-                *value = HIDDEN.into();
-            }
-        }
-        let Json::Object(mut values) = values else { unreachable!("a struct becomes an object") };
+        let (all, mut values) = (without_secrets(settings), without_secrets(settings));
         values.retain(|section, _| !VENDORS.contains(&&**section) || !origins.of(section).is_empty());
-        values.retain(|section, _| !roles::is_foreign(section, settings.target.is_some()));
-        Self { values, origins, imported }
+        Self { values, all, origins, imported, waiting: Vec::new() }
+    }
+
+    /// Notes where an instance that runs with these values has others.
+    pub fn compare_with(&mut self, in_force: &Map<String, Json>) {
+        self.waiting = differences(in_force, &self.all);
     }
 
     /// The settings, and under `origins` where each one came from that is not a default. `imported` says what
@@ -49,6 +63,7 @@ impl Effective {
         let origins = origins.map(|(key, given)| (key.clone(), Json::from(&*given.origin))).collect::<Map<_, _>>();
         let mut all = self.values.clone();
         all.insert("origins".into(), origins.into());
+        all.extend((!self.waiting.is_empty()).then(|| ("waiting".into(), serde_json::json!(self.waiting))));
         all.extend(self.imported.iter().map(|report| ("imported".into(), serde_json::json!(report))));
         all.into()
     }
@@ -92,15 +107,28 @@ impl Effective {
         let comment = if given.is_some_and(|given| given.in_properties_file) { "# " } else { "" };
         let origin =
             if origins.is_empty() { "default".into() } else { origins.join(", ").replace(char::is_control, " ") };
-        writeln!(out, "{:<47} # {origin}", format!("{comment}{} = {value}", bare_or_quoted(key)))
+        let is_waiting =
+            |it: &Difference| it.key.strip_prefix(&path).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
+        let waits = if self.waiting.iter().any(is_waiting) { ", NOT IN FORCE" } else { "" };
+        writeln!(out, "{:<47} # {origin}{waits}", format!("{comment}{} = {value}", bare_or_quoted(key)))
     }
 }
 
 impl fmt::Display for Effective {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut text = self.imported.as_ref().map(|report| format!("{report}\n")).unwrap_or_default();
+        for it in &self.waiting {
+            let key = it.key.replace(char::is_control, " ");
+            writeln!(text, "# The running instance has {key} = {}, until `cdcPublisher restart`", it.in_force_text())?;
+        }
         self.section(&mut text, "", &self.values)?;
         f.write_str(text.trim_end())
+    }
+}
+
+impl Difference {
+    fn in_force_text(&self) -> String {
+        if self.in_force.is_null() { "nothing".into() } else { inline(&self.in_force) }
     }
 }
 

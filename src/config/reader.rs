@@ -74,4 +74,11 @@ impl Reader {
         let any = |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.matches(table));
         (self.tables.is_empty() || any(&self.tables)) && !any(&self.exclude)
     }
+
+    /// Why `matches` is false, if it is.
+    pub fn rule_against(&self, table: &TableName) -> Option<String> {
+        let excluded = self.exclude.iter().find(|pattern| pattern.matches(table));
+        let unlisted = || (!self.matches(table)).then(|| "reader.tables does not match it".into());
+        excluded.map(|pattern| format!("reader.exclude has \"{pattern}\"")).or_else(unlisted)
+    }
 }

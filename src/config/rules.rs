@@ -181,6 +181,15 @@ fn check_http(Settings { http, .. }: &Settings, origins: &Origins) -> Result<()>
         let key = format!("http.{name}");
         return Err(origins.error(&key, format!("{key} needs http.{needed}"), "set both, or neither"));
     }
+    let password = http.console_password.as_ref().map(|secret| secret.expose().trim());
+    if let Some(key) = [("http.rows", http.rows), ("http.actions", http.actions)].iter().find(|it| it.1).map(|it| it.0)
+        && password.is_none()
+    {
+        return Err(origins.error(key, format!("{key} needs a login, even on loopback"), "set http.console_password"));
+    } else if password.is_some_and(|text| text.len() < 12 || !text.chars().all(|it| it.is_ascii_graphic() || it == ' '))
+    {
+        return Err(origins.wrong_value("http.console_password", "write at least 12 characters of ASCII"));
+    }
     for (key, secret) in [("http.token", &http.token), ("http.password", &http.password)] {
         if secret.as_ref().is_some_and(|secret| secret.expose().trim().is_empty()) {
             return Err(origins.error(key, format!("{key} is empty"), "give it a secret, or remove it"));

@@ -117,6 +117,8 @@ impl Settings {
         if let Some((own, now)) = self.target.as_mut().zip(target) {
             (own.url, own.password) = (now.url, now.password);
             (own.catalog_token, own.catalog_credential) = (now.catalog_token, now.catalog_credential);
+            (own.s3.access_key_id, own.s3.secret_access_key, own.s3.session_token) =
+                (now.s3.access_key_id, now.s3.secret_access_key, now.s3.session_token);
         }
     }
 
@@ -130,7 +132,7 @@ impl Settings {
 }
 
 /// What it takes to find a running publisher and judge it. It is loaded without any secret.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Instance {
     pub name: String,
     pub state_dir: PathBuf,
@@ -224,6 +226,12 @@ pub struct Http {
     pub cert_file: Option<PathBuf>,
     /// That certificate's private key, as PEM.
     pub key_file: Option<PathBuf>,
+    /// Let the [console](console.md) show messages, keys and `explain` to whoever has `console_password`.
+    pub rows: bool,
+    /// Let the console start snapshots and audits for whoever has `console_password`.
+    pub actions: bool,
+    /// The login for `rows` and `actions`, of at least 12 characters. It also admits to the rest of the port.
+    pub console_password: Option<Secret>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]

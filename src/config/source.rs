@@ -120,6 +120,7 @@ impl Loader<'_> {
             ("connector.token_command", connector.token_command.as_ref()),
             ("http.token", http.token.as_ref()),
             ("http.password", http.password.as_ref()),
+            ("http.console_password", http.console_password.as_ref()),
         ];
         let secrets = secrets.into_iter().map(|(key, secret)| (key.to_owned(), secret.map_or("", Secret::expose)));
         let properties =

@@ -3,6 +3,8 @@
 mod changes;
 mod decoder;
 mod feed;
+mod filter;
+mod key_query;
 mod merge;
 mod publishers;
 mod selection;
@@ -12,5 +14,7 @@ mod walk;
 pub use changes::{ChangeDecoder, shape_of_schema};
 pub use decoder::Decoder;
 pub use feed::Feed;
+pub use filter::Filter;
+pub use key_query::KeyQuery;
 pub use selection::Selection;
 pub use walk::{ReadEvent, walk};

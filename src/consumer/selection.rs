@@ -42,7 +42,7 @@ impl Selection {
         }
     }
 
-    pub(super) fn has_topic(&self, topic: &str) -> bool {
+    pub fn has_topic(&self, topic: &str) -> bool {
         !self.internal.iter().any(|name| name == topic)
             && (self.foresees(topic) || self.any_name && matches("*", topic))
     }
@@ -51,6 +51,10 @@ impl Selection {
     pub(super) fn unmatched<'t>(&self, topics: impl Iterator<Item = &'t String> + Clone) -> Option<&String> {
         let given = self.patterns.iter().filter(|_| self.publisher.is_none());
         given.into_iter().find(|pattern| !topics.clone().any(|topic| matches(pattern, topic)))
+    }
+
+    pub fn takes(&self, record: &Record) -> bool {
+        matches!(self.judge(record), Verdict::Take)
     }
 
     pub(super) fn judge(&self, record: &Record) -> Verdict {

@@ -22,15 +22,14 @@ pub enum ReadEvent<'a, 'c> {
     Pause,
 }
 
-/// Only committed records are read, each partition in its order.
+/// Only committed records are read, each partition in its order. Without `until`, it follows the topics.
 pub fn walk(
     cluster: &Cluster,
     selection: &Selection,
-    from: Place,
-    follow: bool,
+    (from, until): (Place, Option<Place>),
     mut visit: impl FnMut(ReadEvent) -> Result<ControlFlow<()>>,
 ) -> Result<()> {
-    let listed = cluster.list()?;
+    let (listed, follow) = (cluster.list()?, until.is_none());
     if let Some(pattern) = selection.unmatched(listed.keys()).filter(|_| !follow) {
         return Err(Error::stop(
             format!("no topic matches {pattern}"),
@@ -39,7 +38,7 @@ pub fn walk(
     }
     let mut reader =
         if follow { cluster.follower(Isolation::Committed)? } else { cluster.reader(Isolation::Committed)? };
-    let mut walk = Walk { cluster, selection, follow, scan: reader.scan(), partitions: BTreeMap::new(), away: false };
+    let mut walk = Walk { cluster, selection, until, scan: reader.scan(), partitions: BTreeMap::new(), away: false };
     walk.take_on(&listed, from).or_else(|error| {
         // A topic may have been deleted since it was listed.
         let again = cluster.list()?;
@@ -68,7 +67,7 @@ pub fn walk(
 struct Walk<'a> {
     cluster: &'a Cluster,
     selection: &'a Selection,
-    follow: bool,
+    until: Option<Place>,
     scan: Scan<'a>,
     /// How many partitions of each topic have been taken on.
     partitions: BTreeMap<String, i32>,
@@ -86,7 +85,7 @@ impl Walk<'_> {
         }
         let offsets = |place| self.cluster.offsets(&new, place, Isolation::Committed);
         let starts = offsets(from)?;
-        let ends = if self.follow { Vec::new() } else { offsets(Place::Latest)? };
+        let ends = self.until.map(offsets).transpose()?.unwrap_or_default();
         for (index, &(topic, partition)) in new.iter().enumerate() {
             self.scan.add(topic, partition, starts[index], ends.get(index).copied())?;
             self.partitions.insert(topic.into(), partition + 1);
@@ -105,7 +104,7 @@ impl Walk<'_> {
                     self.partitions.remove(&topic);
                 }
             }
-            if self.follow { self.take_on(&listed, from) } else { Ok(()) }
+            if self.until.is_none() { self.take_on(&listed, from) } else { Ok(()) }
         });
         let was_away = std::mem::replace(&mut self.away, outcome.is_err());
         match outcome {

@@ -1,13 +1,17 @@
 //! How commands find and reach the publisher that runs in a state folder: a lock, a socket, and marks of how it ended.
 
+mod acknowledged;
 mod failure;
 mod lock;
+mod running;
 mod socket;
 
 use serde::{Deserialize, Serialize};
 
+pub use acknowledged::AcknowledgedFile;
 pub use failure::LastFailure;
 pub use lock::{Lock, StopMark};
+pub use running::{announce, find, started_from};
 pub use socket::{Server, ask, other_version};
 
 use crate::error::{Error, Kind};
@@ -20,6 +24,12 @@ pub enum Request {
     Stats,
     /// Answered, once publishing has ended, with what there is to say about the slot (an `Option<String>`).
     Stop { drain: bool },
+    /// Answered once the saved settings have been found fit, and the instance has begun to stop.
+    Restart { force: bool },
+    /// Answered with those in force, as `config --json` prints them.
+    Settings,
+    /// Takes the ids of warnings. Without `until` they count again.
+    Acknowledge { ids: Vec<String>, until: Option<jiff::Timestamp> },
     /// One of the job's own requests.
     #[serde(rename = "wish")]
     Job(serde_json::Value),

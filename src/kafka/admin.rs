@@ -273,3 +273,36 @@ pub(super) fn offsets(
         Ok(array(|count| c::rd_kafka_ListOffsets_result_infos(result, count)).iter().map(read).collect())
     }
 }
+
+pub(super) fn groups(client: &Client, timeout: Duration) -> Result<Vec<String>, Fault> {
+    // SAFETY: as in `layouts`.
+    unsafe {
+        let event = request(client, Api::RD_KAFKA_ADMIN_OP_LISTCONSUMERGROUPS, timeout, |options, queue| {
+            c::rd_kafka_ListConsumerGroups(client.native(), options, queue)
+        })?;
+        let result = c::rd_kafka_event_ListConsumerGroups_result(event.0);
+        let groups = array(|count| c::rd_kafka_ListConsumerGroups_result_valid(result, count));
+        Ok(groups.iter().map(|&group| string(c::rd_kafka_ConsumerGroupListing_group_id(group))).collect())
+    }
+}
+
+pub(super) fn group_offsets(
+    client: &Client,
+    group: &str,
+    timeout: Duration,
+) -> Result<BTreeMap<(String, i32), i64>, Fault> {
+    // SAFETY: as in `layouts`. A list holds `cnt` partitions.
+    unsafe {
+        let wanted = c::rd_kafka_ListConsumerGroupOffsets_new(c_string(group)?.as_ptr(), ptr::null());
+        let mut wanted = Owned(wanted, c::rd_kafka_ListConsumerGroupOffsets_destroy);
+        let event = request(client, Api::RD_KAFKA_ADMIN_OP_LISTCONSUMERGROUPOFFSETS, timeout, |options, queue| {
+            c::rd_kafka_ListConsumerGroupOffsets(client.native(), &raw mut wanted.0, 1, options, queue)
+        })?;
+        let result = c::rd_kafka_event_ListConsumerGroupOffsets_result(event.0);
+        let groups = array(|count| c::rd_kafka_ListConsumerGroupOffsets_result_groups(result, count));
+        let lists = groups.iter().filter_map(|&group| c::rd_kafka_group_result_partitions(group).as_ref());
+        let partitions =
+            lists.filter(|list| list.cnt > 0).flat_map(|list| slice::from_raw_parts(list.elems, list.cnt as usize));
+        Ok(partitions.filter(|it| it.offset >= 0).map(|it| ((string(it.topic), it.partition), it.offset)).collect())
+    }
+}

@@ -1,14 +1,14 @@
-//! Copies offsets to a consumer group, where lag monitors look for them, and reads those that a stopped sink has left.
+//! Copies offsets to a consumer group, where lag monitors look for them, and reads those of groups.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rdkafka::consumer::{CommitMode, Consumer};
 use rdkafka::error::KafkaResult;
 use rdkafka::{Offset, TopicPartitionList};
 
-use super::Cluster;
 use super::client::Client;
-use super::cluster::TIMEOUT;
+use super::{Cluster, TIMEOUT, admin};
 use crate::error::Result;
 
 pub struct Group {
@@ -57,5 +57,18 @@ impl Group {
         let outcome = self.cluster.interruptible(move || call(&client))?;
         let client_errors = self.client.client_errors();
         outcome.map_err(|error| self.cluster.explain(&error, client_errors))
+    }
+}
+
+impl Cluster {
+    /// Those that this user may see.
+    pub fn groups(&self) -> Result<Vec<String>> {
+        self.ask_about(TIMEOUT, |client| admin::groups(client, TIMEOUT))
+    }
+
+    /// By topic and partition. None if the brokers do not give them.
+    pub fn group_offsets(&self, group: &str) -> Result<Option<BTreeMap<(String, i32), i64>>> {
+        let group = group.to_owned();
+        self.ask(TIMEOUT, move |client| admin::group_offsets(client, &group, TIMEOUT).ok())
     }
 }

@@ -41,6 +41,13 @@ pub(super) struct PendingRequest {
     pub saved: Sender<()>,
 }
 
+pub fn not_streaming() -> Error {
+    Error::stop(
+        "the publisher is not streaming, and has not taken the request",
+        "see `cdcPublisher status`, and ask again; a standby's requests go to the instance that publishes",
+    )
+}
+
 impl Handle {
     /// If `shutdown` drains from the start, it waits for the audits that `audit` makes due.
     pub fn new(shutdown: &Shutdown, audit: &config::Audit) -> Self {
@@ -85,6 +92,7 @@ impl Handle {
             suspect: state.suspect.clone(),
             suspicions: state.suspicions,
             deletes_due: state.deletes_due,
+            audit_wanted: state.audit_wanted,
             audit: state.audit.clone(),
             ..TableState::default()
         };
@@ -99,12 +107,6 @@ impl Handle {
     /// As `request`, but gives up waiting for the pipeline to take it when `cancel` is raised.
     pub fn request_unless(&self, request: TableRequest, cancel: &Cancel) -> Result<Vec<TableName>> {
         let ((verdict, judged), (saved, committed)) = (crossbeam_channel::bounded(1), crossbeam_channel::bounded(1));
-        let not_streaming = || {
-            Error::stop(
-                "the publisher is not streaming, and has not taken the request",
-                "see `cdcPublisher status`, and ask again; a standby's requests go to the instance that publishes",
-            )
-        };
         let (mut pending, began) = (PendingRequest { request, verdict, saved }, Instant::now());
         while let Err(error) = self.requests.0.send_timeout(pending, TICK) {
             cancel.check()?;

@@ -7,24 +7,21 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use super::attempt::Attempt;
-use super::reload::{self, SettingsFile};
 use super::{Handle, TableRequest};
 use crate::cancel::{Cancel, locked};
 use crate::checkpoint::{Checkpoint, Phase, TokenFormat};
-use crate::config::{Settings, Source, Store};
+use crate::config::{Settings, Store};
 use crate::connector::RetryState;
 use crate::error::{Error, Result};
 use crate::reader::{self, LeaderLock};
-use crate::service::Job;
+use crate::service::{Job, LiveSettings};
 use crate::stats::{Stats, View};
 
 const MOST_FENCINGS: usize = 5;
 const FENCING_SPAN: Duration = Duration::from_secs(120);
 
 pub struct Publisher {
-    /// Those in force.
-    settings: Mutex<Arc<Settings>>,
-    file: Mutex<SettingsFile>,
+    settings: Arc<LiveSettings>,
     stats: Arc<Stats>,
     handle: Handle,
     retry_state: Arc<RetryState>,
@@ -33,10 +30,9 @@ pub struct Publisher {
 }
 
 impl Publisher {
-    pub fn new(source: &Source, settings: &Settings, stats: &Arc<Stats>, handle: &Handle) -> Self {
+    pub fn new(settings: &Arc<LiveSettings>, stats: &Arc<Stats>, handle: &Handle) -> Self {
         Self {
-            settings: Mutex::new(Arc::new(settings.clone())),
-            file: Mutex::new(SettingsFile::new(source)),
+            settings: settings.clone(),
             stats: stats.clone(),
             handle: handle.clone(),
             retry_state: Arc::default(),
@@ -46,7 +42,7 @@ impl Publisher {
     }
 
     fn settings(&self) -> Arc<Settings> {
-        locked(&self.settings).clone()
+        self.settings.get()
     }
 
     /// Whoever fences the holder of the lock again and again is no instance of this publisher.
@@ -100,6 +96,7 @@ impl Job for Publisher {
         let outcome =
             Attempt { settings, stats, handle, retry_state, cancel, is_new_run }.run(&mut **lock, |checkpoint| {
                 started();
+                self.settings.started();
                 self.announced.call_once(|| announce(checkpoint, reader::source(&settings.reader).tokens()));
                 handle.set_streaming(Some(settings.clone()));
             });
@@ -107,15 +104,17 @@ impl Job for Publisher {
         outcome
     }
 
+    fn outlive(&self, error: Error) -> Error {
+        self.settings.outlive(error)
+    }
+
     fn restart_reason(&self) -> Option<&'static str> {
-        let edited = locked(&self.file).edited()?;
-        reload::has_other_tables_or_rules(&self.settings(), &edited)
-            .then_some("the settings choose other tables, or other rules for them")
+        self.settings.has_new_table_rules().then_some("the settings choose other tables, or other rules for them")
     }
 
     fn reload(&self, lock: Option<&mut Self::LeaderLock>) -> bool {
-        let Some(now) = locked(&self.file).load() else { return false };
-        if reload::take_in(Arc::make_mut(&mut locked(&self.settings)), now) {
+        let Some(has_other_rules) = self.settings.reload() else { return false };
+        if has_other_rules {
             self.handle.rules_version.fetch_add(1, SeqCst);
             lock.into_iter().for_each(|lock| lock.forget_tables());
         }

@@ -13,7 +13,6 @@ mod job;
 mod outbox_snapshot;
 mod placement;
 mod plans;
-mod reload;
 mod renamed_columns;
 mod report;
 mod request;
@@ -27,7 +26,7 @@ mod take_over;
 
 pub use absent_columns::absent_columns;
 pub use binder::topic_spec;
-pub use handle::Handle;
+pub use handle::{Handle, not_streaming};
 pub use job::Publisher;
 pub use plans::Bound;
 pub use request::{TableRequest, choose};

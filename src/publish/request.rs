@@ -31,6 +31,14 @@ pub enum TableRequest {
     RecordAudits {
         audits: Vec<(TableName, Audit)>,
     },
+    /// Has the table audited as soon as its turn comes.
+    Audit {
+        table: TableName,
+    },
+    /// Changes nothing, and returns those whose snapshots are not in the checkpoint as finished.
+    Unfinished {
+        tables: Vec<TableName>,
+    },
     /// Changes nothing, but has the checkpoint written now, and polled tables polled.
     Flush,
 }
@@ -76,6 +84,8 @@ impl TableRequest {
                     |(table, audit): &(_, Audit)| edit(table, states, |state| state.record_audit(audit.clone()));
                 Ok(audits.iter().flat_map(record).collect())
             }
+            Self::Audit { table } => Ok(edit(table, states, |state| state.audit_wanted = true)),
+            Self::Unfinished { tables } => unfinished(tables, states),
             Self::Flush => Ok(Vec::new()),
         }
     }
@@ -87,6 +97,14 @@ fn edit(table: &TableName, states: &mut TableStates, edit: impl FnOnce(&mut Tabl
         states.edit(table, edit);
     }
     Vec::from_iter(followed.then(|| table.clone()))
+}
+
+fn unfinished(tables: &[TableName], states: &TableStates) -> Result<Vec<TableName>> {
+    if let Some(table) = tables.iter().find(|table| !states.get(table).is_some_and(TableState::is_published)) {
+        let cause = format!("{table} has stopped being published before its snapshot had finished");
+        return Err(Error::stop(cause, format!("`cdcPublisher tables {}` says why", table.shell_word())));
+    }
+    Ok(tables.iter().filter(|table| states.get(table).is_some_and(|state| state.snapshot.is_some())).cloned().collect())
 }
 
 /// Text that reached out of its brackets would undo the condition that moves a snapshot on.

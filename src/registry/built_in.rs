@@ -3,12 +3,19 @@
 //! Invariant: the catalog is the replay of the topic's records below `Log::next`, and an id is given out only once it
 //! is in the catalog. So a claim counts only after all that were written before it have been seen.
 
-use std::sync::{Mutex, MutexGuard, PoisonError, RwLock};
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock};
 use std::time::Instant;
 
+use jiff::Timestamp;
+
 use super::catalog::{Catalog, Claim, Unreadable};
+use crate::cancel::locked;
 use crate::error::{Error, Result};
 use crate::kafka::{Appender, Cluster, Isolation, Place, Record};
+
+/// A schema's id, when it was first claimed, and its text.
+pub type Registered = (u32, Option<Timestamp>, Arc<str>);
 
 pub struct BuiltIn {
     renew: Option<Box<dyn Fn() -> Result<Cluster> + Send + Sync>>,
@@ -16,6 +23,8 @@ pub struct BuiltIn {
     /// Never locked while Kafka is awaited, so that what is known can be answered during an outage.
     catalog: RwLock<Catalog>,
     log: Mutex<Log>,
+    /// Of the claims that have been read from the topic.
+    claimed_at: Mutex<HashMap<u32, Timestamp>>,
 }
 
 struct Log {
@@ -33,7 +42,13 @@ impl BuiltIn {
     pub fn new(topic: &str, cluster: &Cluster) -> Self {
         let cluster = cluster.clone();
         let log = Log { cluster, topic_id: None, next: 0, fit_for_claims: false, appender: None, refreshed: None };
-        Self { renew: None, topic: topic.into(), catalog: RwLock::default(), log: Mutex::new(log) }
+        Self {
+            renew: None,
+            topic: topic.into(),
+            catalog: RwLock::default(),
+            log: Mutex::new(log),
+            claimed_at: Mutex::default(),
+        }
     }
 
     /// For one that outlives its secrets: `renew` reads them again once the brokers have refused them.
@@ -65,6 +80,17 @@ impl BuiltIn {
             }
         }
         Ok(self.known(ask))
+    }
+
+    pub(super) fn histories(&self, topics: Vec<String>) -> Result<BTreeMap<String, Vec<Registered>>> {
+        self.current(|catalog| {
+            let claimed_at = locked(&self.claimed_at);
+            let history = |topic: String| {
+                let versions = catalog.versions(&format!("{topic}-value")).into_iter();
+                (topic, versions.map(|it| (it.id, claimed_at.get(&it.id).copied(), it.schema)).collect())
+            };
+            topics.into_iter().map(history).collect()
+        })
     }
 
     pub(super) fn register(&self, subject: &str, text: &str) -> Result<u32> {
@@ -128,7 +154,11 @@ impl BuiltIn {
     fn replay(&self, record: &Record) -> Result<()> {
         let (topic, offset) = (&self.topic, record.offset());
         match Claim::from_bytes(record.value().unwrap_or_default()) {
-            Ok(claim) => self.change(|catalog| catalog.apply(claim)),
+            Ok(claim) => {
+                let at = record.timestamp().and_then(|millis| Timestamp::from_millisecond(millis).ok());
+                at.map(|at| *locked(&self.claimed_at).entry(claim.id).or_insert(at));
+                self.change(|catalog| catalog.apply(claim));
+            }
             Err(Unreadable::Foreign) => {
                 tracing::warn!("offset {offset} of topic {topic} holds no schema, and is passed over")
             }

@@ -44,6 +44,29 @@ pub fn breaking_changes(old: &str, new: &str) -> Vec<Change> {
     if breaking.is_empty() { widening } else { breaking }
 }
 
+/// Every change of a column, each once. None unless both are JSON.
+pub fn all_changes(old: &str, new: &str) -> Option<Vec<String>> {
+    let (old, new): (Json, Json) = (serde_json::from_str(old).ok()?, serde_json::from_str(new).ok()?);
+    let (mut old, mut phrases) = (columns(&old), Vec::new());
+    let (kept, added): (Vec<_>, Vec<_>) = columns(&new).into_iter().partition(|(path, _)| old.contains_key(path));
+    for (path, field) in kept.into_iter().chain(added) {
+        let (column, start) = (source_name(field), path.rfind('.').map_or("", |at| &path[..=at]));
+        let mut aliases = field["aliases"].as_array().into_iter().flatten().filter_map(Json::as_str);
+        let Some(was) = old.remove(&path).or_else(|| aliases.find_map(|name| old.remove(&format!("{start}{name}"))))
+        else {
+            phrases.push(format!("added {column} ({})", type_name(field)));
+            continue;
+        };
+        phrases.extend((source_name(was) != column).then(|| format!("renamed {} to {column}", source_name(was))));
+        phrases.extend(match (type_name(was), type_name(field)) {
+            (from, to) if from != to => Some(format!("changed {column} from {from} to {to}")),
+            _ => (was["type"] != field["type"]).then(|| format!("changed how {column} is published")),
+        });
+    }
+    phrases.extend(old.values().map(|field| format!("removed {}", source_name(field))));
+    Some(phrases)
+}
+
 /// The fields that hold no record, by their path.
 fn columns(schema: &Json) -> BTreeMap<String, &Json> {
     let mut found = BTreeMap::new();

@@ -9,12 +9,14 @@ mod difference;
 mod login;
 mod outside;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use apicurio::Apicurio;
-pub use built_in::BuiltIn;
+pub use built_in::{BuiltIn, Registered};
 pub use catalog::{Catalog, Version};
 use client::Client;
+pub use difference::all_changes;
 use outside::Outside;
 
 use crate::config::{self, Retry, SubjectStrategy};
@@ -112,6 +114,14 @@ impl Registry {
         let strategy = self.strategy.unwrap_or(suitable);
         let mixes_tables = schema.shared && strategy == SubjectStrategy::Topic;
         outside::Schema { subject: schema.subject(strategy), text: schema.text, mixes_tables }
+    }
+
+    /// For each topic, its values' schemas, oldest first. An outside registry gives none.
+    pub fn histories(&self, topics: Vec<String>) -> Result<BTreeMap<String, Vec<Registered>>> {
+        match &self.store {
+            Store::BuiltIn(store) => store.histories(topics),
+            Store::Outside(_) | Store::Apicurio(_) => Ok(topics.into_iter().map(|topic| (topic, Vec::new())).collect()),
+        }
     }
 
     /// The text of the schema with this id, if there is one.

@@ -2,6 +2,7 @@
 //!
 //! It knows no database and no Kafka. `cli/shell.rs` puts the signals, the control socket and the HTTP port around it.
 
+mod live_settings;
 mod shutdown;
 mod supervisor;
 
@@ -10,11 +11,12 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+pub use live_settings::LiveSettings;
 pub use shutdown::Shutdown;
 pub use supervisor::Supervisor;
 
 use crate::cancel::Cancel;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::stats::View;
 
 /// Work that goes on from a checkpoint, and of which only one instance may run at a time.
@@ -35,6 +37,11 @@ pub trait Job: Send + Sync + 'static {
 
     /// One run from the checkpoint, until it is shut down or fails. It calls `started` when start-up is over.
     fn attempt(&self, lock: &mut Self::LeaderLock, cancel: &Cancel, started: &dyn Fn()) -> Result<()>;
+
+    /// Is given the error that has ended an attempt, and may return one that does not end the job.
+    fn outlive(&self, error: Error) -> Error {
+        error
+    }
 
     /// Why the attempt is to be started again, if an edit of the settings calls for that. It is asked once a second.
     fn restart_reason(&self) -> Option<&'static str>;

@@ -46,7 +46,7 @@ impl<'a, J: Job> Supervisor<'a, J> {
     pub fn run(&self) -> Result<()> {
         let (mut lock, mut has_old_secrets) = (None, false);
         loop {
-            let Err(error) = self.attempt(&mut lock) else { return Ok(()) };
+            let Err(error) = self.attempt(&mut lock).map_err(|error| self.job.outlive(error)) else { return Ok(()) };
             has_old_secrets = match error.kind {
                 // The secrets could not be read before this attempt, and may have been rotated during it.
                 Kind::Stop if has_old_secrets && self.job.reload(lock.as_mut()) => {

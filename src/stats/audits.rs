@@ -13,22 +13,12 @@ pub struct Audits {
 
 impl Stats {
     pub fn audit_state(&self, table: &TableName, state: &TableState, due: bool) {
-        let (tables, audit) = (&mut self.lock().audits.tables, state.audit.as_ref());
+        let tables = &mut self.lock().audits.tables;
         if !state.followed {
             tables.remove(table);
             return;
         }
-        let view = AuditView {
-            table: table.to_string(),
-            suspect: state.suspect.clone(),
-            due,
-            running: false,
-            result: audit.map(|audit| audit.result),
-            detail: audit.map(|audit| audit.detail.clone()).filter(|detail| !detail.is_empty()),
-            audited_at: audit.map(|audit| audit.at),
-            proved_at: state.proved_at,
-        };
-        tables.insert(table.clone(), view);
+        tables.insert(table.clone(), AuditView::of(table, state, due));
     }
 
     pub fn audit_running(&self, table: &TableName, is_running: bool) {
@@ -37,6 +27,23 @@ impl Stats {
             running.insert(table.clone());
         } else {
             running.remove(table);
+        }
+    }
+}
+
+impl AuditView {
+    pub fn of(table: &TableName, state: &TableState, due: bool) -> Self {
+        let audit = state.audit.as_ref();
+        Self {
+            table: table.to_string(),
+            suspect: state.suspect.clone(),
+            set_aside: state.quarantined.clone(),
+            due,
+            running: false,
+            result: audit.map(|audit| audit.result),
+            detail: audit.map(|audit| audit.detail.clone()).filter(|detail| !detail.is_empty()),
+            audited_at: audit.map(|audit| audit.at),
+            proved_at: state.proved_at,
         }
     }
 }

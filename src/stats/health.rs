@@ -60,6 +60,9 @@ pub struct Problem {
     pub level: Level,
     pub cause: String,
     pub fix: Option<String>,
+    /// For `acknowledge`, if that takes it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -106,6 +109,7 @@ impl Health {
             level: notice.level,
             cause: notice.cause.clone(),
             fix: Some(notice.fix.clone()),
+            id: notice.id(),
         }));
         problems.retain(|problem| problem.level > Level::Ok);
         problems.sort_by_key(|problem| std::cmp::Reverse(problem.level));
@@ -124,6 +128,7 @@ fn progress(view: &View, limits: &Status, problems: &mut Vec<Problem>) -> Condit
                 level,
                 cause: format!("{server} has not answered for {}", time(seconds)),
                 fix: None,
+                id: None,
             });
         }
     }
@@ -135,7 +140,7 @@ fn progress(view: &View, limits: &Status, problems: &mut Vec<Problem>) -> Condit
             cause +=
                 &format!(", and nothing has reached {} for {}", view.words().place, time(view.seconds_since_commit));
         }
-        problems.push(Problem { level, cause, fix: None });
+        problems.push(Problem { level, cause, fix: None, id: None });
     }
     if stuck {
         Condition::Stuck
@@ -166,7 +171,7 @@ fn interruption(view: &View, limits: &Status, problems: &mut Vec<Problem>) -> Co
             fix.clone_from(&error.fix);
         }
     }
-    problems.push(Problem { level, cause, fix });
+    problems.push(Problem { level, cause, fix, id: None });
     condition
 }
 
@@ -176,6 +181,7 @@ fn held_wal(view: &View, limits: &Status, problems: &mut Vec<Problem>) {
         level: grade(source.wal_held, limits.warn_wal, limits.max_wal),
         cause: format!("the slot holds {} of WAL", bytes(source.wal_held)),
         fix: Some("let the publisher catch up; if it has, end the database's oldest open transaction".to_owned()),
+        id: None,
     });
     if let Some(margin) = source.margin {
         problems.push(Problem {
@@ -183,6 +189,7 @@ fn held_wal(view: &View, limits: &Status, problems: &mut Vec<Problem>) {
             level: grade(source.wal_held, margin, margin.saturating_mul(9)),
             cause: format!("the server gives the slot up after {} more of WAL", bytes(margin)),
             fix: Some("raise max_slot_wal_keep_size until the publisher has caught up".to_owned()),
+            id: None,
         });
     }
 }
@@ -208,6 +215,7 @@ fn summary(view: &View, condition: Condition, problems: &[Problem]) -> String {
     let copying = view.snapshots.iter().filter(|snapshot| !snapshot.finished).count();
     figures.extend((copying > 0).then(|| format!("{} to copy", several(copying, "table"))));
     figures.extend(proofs(view));
+    figures.extend((!view.acknowledged.is_empty()).then(|| several(view.acknowledged.len(), "acknowledged warning")));
     figures.join(", ")
 }
 

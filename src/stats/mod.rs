@@ -3,6 +3,8 @@
 //! Invariant: a message is counted only after Kafka has committed it, so the counts are a `read_committed` consumer's.
 //! The lock is taken by the batch, never by the message, and nothing blocks while it is held.
 
+mod acknowledged;
+pub mod alike;
 mod audits;
 pub mod health;
 mod history;
@@ -18,6 +20,7 @@ use std::time::Instant;
 
 use jiff::Timestamp;
 
+pub use acknowledged::Acknowledgements;
 pub use tally::{CounterId, Counts, Tally};
 pub use view::{
     AuditView, Checkpoint, Failure, Lag, Level, Notice, Queue, Route, Sample, Schema, SnapshotView, SourceView, State,
@@ -60,6 +63,7 @@ struct Inner {
     last_commit: Instant,
     queue: Queue,
     notices: BTreeMap<String, Notice>,
+    acknowledgements: Acknowledgements,
     schemas: BTreeMap<String, Vec<Schema>>,
     snapshots: BTreeMap<TableName, SnapshotStats>,
     audits: Audits,
@@ -97,6 +101,7 @@ impl Stats {
             last_commit: now,
             queue: Queue::default(),
             notices: BTreeMap::new(),
+            acknowledgements: BTreeMap::new(),
             schemas: BTreeMap::new(),
             snapshots: BTreeMap::new(),
             audits: Audits::default(),
@@ -203,6 +208,7 @@ impl Stats {
         let notice = Notice { level, cause: cause.into(), fix: fix.into() };
         let before = self.lock().notices.insert(key.into(), notice.clone());
         if before.as_ref() != Some(&notice) {
+            before.filter(|it| it.cause != notice.cause).iter().for_each(|it| self.lock().drop_acknowledgement(it));
             match level {
                 Level::Critical => tracing::error!("{}; fix: {}", notice.cause, notice.fix),
                 Level::Warning | Level::Ok => tracing::warn!("{}; fix: {}", notice.cause, notice.fix),
@@ -213,6 +219,7 @@ impl Stats {
     pub fn clear_notice(&self, key: impl AsRef<str>) {
         let cleared = self.lock().notices.remove(key.as_ref());
         if let Some(notice) = cleared {
+            self.lock().drop_acknowledgement(&notice);
             tracing::info!("no longer so: {}", notice.cause);
         }
     }
@@ -270,6 +277,7 @@ impl Stats {
                 *tables.entry(table.clone()).or_default() += &route.traffic;
             }
         }
+        let (notices, acknowledged) = inner.sorted_notices(now);
         View {
             name: self.name.clone(),
             is_target: inner.is_target,
@@ -283,7 +291,8 @@ impl Stats {
             interrupted_seconds: inner.interrupted.map(|since| since.elapsed().as_secs_f64()),
             failures: inner.failures,
             last_error: inner.last_error.clone(),
-            notices: inner.notices.values().cloned().collect(),
+            notices,
+            acknowledged,
             lag: inner.lag(now),
             source: inner.source,
             source_silent_seconds: inner.source_answered.elapsed().as_secs_f64(),

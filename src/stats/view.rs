@@ -28,6 +28,9 @@ pub struct View {
     pub failures: u64,
     pub last_error: Option<Failure>,
     pub notices: Vec<Notice>,
+    /// Warnings that are not among `notices`.
+    #[serde(default)]
+    pub acknowledged: Vec<Acknowledged>,
     pub lag: Lag,
     pub source: Option<SourceView>,
     pub source_silent_seconds: f64,
@@ -102,6 +105,13 @@ pub struct Notice {
     pub level: Level,
     pub cause: String,
     pub fix: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Acknowledged {
+    pub id: String,
+    pub cause: String,
+    pub until: Timestamp,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -203,6 +213,9 @@ pub struct AuditView {
     pub table: String,
     /// Why the topic may differ from the table.
     pub suspect: Option<String>,
+    /// Why its changes are dropped.
+    #[serde(default)]
+    pub set_aside: Option<String>,
     /// It is suspect, and its audit or repair is not done yet.
     pub due: bool,
     pub running: bool,

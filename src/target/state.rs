@@ -320,7 +320,13 @@ impl Store {
     }
 
     pub fn has_rejected(&self, session: &mut dyn Session) -> Result<bool> {
-        session.has_rows(&self.tables[REJECTED].table, &self.own(session))
+        let (table, condition) = self.rejected(session);
+        session.has_rows(table, &condition)
+    }
+
+    /// The table of dead letters, and the condition for this target's.
+    pub fn rejected(&self, session: &dyn Session) -> (&super::TargetTable, String) {
+        (&self.tables[REJECTED].table, self.own(session))
     }
 
     pub fn rejected_entry(&self, stamp: &Stamp, cause: &str, message: Option<&Received>) -> Entry {

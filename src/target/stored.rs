@@ -4,7 +4,7 @@ use super::catalog::{Catalog, SqlCatalog};
 use super::state::{OFFSETS, Store, TableRecord, TargetState};
 use super::{Session, TargetTable};
 use crate::error::Result;
-use crate::model::{Offsets, Row, TableName};
+use crate::model::{Offsets, Row, SqlType, TableName};
 
 pub trait Stored {
     fn catalog(&mut self) -> Box<dyn Catalog + '_>;
@@ -28,6 +28,19 @@ pub trait Stored {
     /// Hands over these columns of the committed rows, in the forms that `convert` gives.
     fn scan(&mut self, table: &TargetTable, columns: &[usize], visit: &mut dyn FnMut(Row) -> Result<()>) -> Result<()>;
 
+    /// As `scan`, but it may pass over rows that do not have these texts in these columns.
+    fn scan_for(
+        &mut self,
+        table: &TargetTable,
+        columns: &[usize],
+        _: &[(usize, String)],
+        visit: &mut dyn FnMut(Row) -> Result<()>,
+    ) -> Result<()> {
+        self.scan(table, columns, visit)
+    }
+
+    fn dead_letters(&mut self, visit: &mut dyn FnMut(DeadLetter)) -> Result<()>;
+
     /// Asks the running instance to commit what it has, if it would wait with that.
     fn request_commit(&mut self) {}
 
@@ -41,6 +54,38 @@ pub trait Stored {
 
     /// Returns what has been dropped beside the offsets, or None if there was no state.
     fn tear_down(self: Box<Self>) -> Result<Option<Vec<TableName>>>;
+}
+
+pub struct DeadLetter {
+    pub topic: String,
+    pub partition: i32,
+    pub offset: i64,
+    pub cause: String,
+    pub key: Option<Vec<u8>>,
+    /// As the target spells it.
+    pub at: String,
+}
+
+impl DeadLetter {
+    /// Reads those rows of a table of dead letters that `scan` hands over.
+    pub(super) fn each(
+        table: &TargetTable,
+        scan: impl FnOnce(&[usize], &mut dyn FnMut(Row) -> Result<()>) -> Result<()>,
+        visit: &mut dyn FnMut(Self),
+    ) -> Result<()> {
+        let place_of = |name: &&str| table.columns.iter().position(|column| column.name.eq_ignore_ascii_case(name));
+        let places: Vec<_> =
+            ["topic", "partition_id", "offset", "cause", "key", "rejected_at"].iter().map_while(place_of).collect();
+        scan(&places, &mut |row| {
+            let mut cells = row.cells().map(|cell| cell.text());
+            let [topic, partition, offset, cause, key, at] =
+                [(); 6].map(|()| cells.next().flatten().unwrap_or_default());
+            let (partition, offset) = (partition.parse().unwrap_or(-1), offset.parse().unwrap_or(-1));
+            let key = key.strip_prefix("\\x").and_then(|digits| hex::decode(digits).ok());
+            visit(Self { topic: topic.into(), partition, offset, cause: cause.into(), key, at: at.into() });
+            Ok(())
+        })
+    }
 }
 
 /// A new restart point.
@@ -100,6 +145,30 @@ impl Stored for SqlStored {
 
     fn scan(&mut self, table: &TargetTable, columns: &[usize], visit: &mut dyn FnMut(Row) -> Result<()>) -> Result<()> {
         self.session.scan(table, columns, "1 = 1", visit)
+    }
+
+    fn scan_for(
+        &mut self,
+        table: &TargetTable,
+        columns: &[usize],
+        texts: &[(usize, String)],
+        visit: &mut dyn FnMut(Row) -> Result<()>,
+    ) -> Result<()> {
+        // For these types, every server takes a literal of the text for the value.
+        let is_plain = |(place, _): &&(usize, String)| {
+            matches!(table.columns[*place].kind, SqlType::Integer { .. } | SqlType::Text { .. } | SqlType::Uuid)
+        };
+        let terms =
+            texts.iter().filter(is_plain).map(|(place, text)| self.session.equals(&table.columns[*place].name, text));
+        let condition = Vec::from_iter(terms.chain(["1 = 1".into()])).join(" AND ");
+        self.session.scan(table, columns, &condition, visit)
+    }
+
+    fn dead_letters(&mut self, visit: &mut dyn FnMut(DeadLetter)) -> Result<()> {
+        self.read(|store, session| {
+            let (table, condition) = store.rejected(session);
+            DeadLetter::each(table, |columns, each| session.scan(table, columns, &condition, each), visit)
+        })
     }
 
     fn advance_sequences(&mut self, table: &TargetTable) -> Result<Vec<(String, String)>> {

@@ -30,7 +30,7 @@ pub enum Event {
 pub struct EventReader {
     /// The table, as `Parts::table` gives it.
     pub label: String,
-    decoder: LayoutDecoder,
+    pub decoder: LayoutDecoder,
     /// For each published column, the names that a layout may give its field.
     pub names: Vec<[String; 4]>,
     key: Vec<(usize, ColumnType)>,

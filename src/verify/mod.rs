@@ -6,7 +6,10 @@ mod audit;
 mod check;
 mod entry;
 mod events;
+pub mod explain;
 mod fields;
+mod hidden;
+mod local;
 mod obstacles;
 mod publisher;
 mod repair;
@@ -19,6 +22,7 @@ mod target;
 mod topics;
 
 pub use audit::run as audit;
+pub use hidden::Hidden;
 pub use report::{Keys, TableReport, Verdict};
 
 use crate::cancel::Cancel;

@@ -1,19 +1,19 @@
 //! One table under check. It passes rows through the publisher's own rules and plan, and reads the messages back.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use super::entry::{Fact, Place};
 use super::events::{Event, EventReader};
 use super::fields::{ABSENT, Field, row_digest, value_of};
+use super::local::Local;
 use super::obstacles;
 use super::replay::History;
 use crate::config::Settings;
-use crate::consumer::Decoder;
 use crate::error::Result;
 use crate::formatter::decode::{Datum, Parts, source_text};
-use crate::formatter::{Bindings, Formatter, SchemaRequirement, TopicRequirement};
-use crate::model::{Change, Messages, Op, Position, Route, RouteId, RowKey, Table, Value};
+use crate::formatter::{Formatter, TopicRequirement};
+use crate::model::{Change, Messages, Op, Position, RowKey, Table, Value};
 use crate::publish::Bound;
 use crate::registry::Registry;
 use crate::transform::Scratch;
@@ -36,40 +36,11 @@ pub struct Subject<'a> {
     out: Messages,
 }
 
-/// Gives topics and schemas ids that only this table's decoder knows, so that nothing is made or registered.
-struct Local {
-    decoder: Decoder,
-    schemas: u32,
-    /// As few as the table's settings allow, since a truncate is formatted for each.
-    partitions: i32,
-    topics: Vec<TopicRequirement>,
-}
-
-impl Bindings for Local {
-    fn route(&mut self, want: &TopicRequirement) -> Result<Route> {
-        if want.table.is_some() && self.topics.iter().all(|known| known.topic != want.topic) {
-            self.topics.push(want.clone());
-        }
-        Ok(Route { id: RouteId(0), partitions: self.partitions, compacted: want.compact })
-    }
-
-    fn schema_id(&mut self, want: &SchemaRequirement) -> Result<u32> {
-        self.schemas += 1;
-        self.decoder.learn(self.schemas, &want.text);
-        Ok(self.schemas)
-    }
-}
-
 impl<'a> Subject<'a> {
     /// The inner error says why the table's settings leave nothing to compare.
     pub fn new(table: Arc<Table>, settings: &'a Settings, registry: &Registry) -> Result<Result<Self, String>> {
         let own = settings.table(&table.name);
-        let mut local = Local {
-            decoder: Decoder::new(registry.clone()),
-            schemas: 0,
-            partitions: own.partition.unwrap_or(0) + 1,
-            topics: Vec::new(),
-        };
+        let mut local = Local::new(registry, &own, BTreeMap::new());
         let bound = Bound::new(&table, settings, &mut local)?;
         let published = bound.transform.table();
         if let Some(why) = obstacles::find(&published, &own, &local.topics, settings) {

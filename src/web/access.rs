@@ -20,13 +20,15 @@ const PROBES: [&str; 2] = ["/healthz", "/readyz"];
 pub struct Access {
     token: Option<[u8; 32]>,
     login: Option<[u8; 32]>,
+    console: Option<[u8; 32]>,
 }
 
 impl Access {
-    pub fn new(Http { token, username, password, .. }: &Http) -> Self {
+    pub fn new(Http { token, username, password, console_password, .. }: &Http) -> Self {
         let login = username.as_ref().zip(password.as_ref());
         Self {
             token: token.as_ref().map(|token| sha256(token.expose().trim().as_bytes())),
+            console: console_password.as_ref().map(|secret| sha256(secret.expose().trim().as_bytes())),
             login: login.map(|(user, password)| sha256(format!("{user}:{}", password.expose()).as_bytes())),
         }
     }
@@ -35,19 +37,29 @@ impl Access {
         self.token.is_none() && self.login.is_none()
     }
 
+    /// Only as a bearer token, which no browser sends by itself on behalf of another site.
+    pub fn admits_to_console(&self, authorization: &str) -> bool {
+        let sent = authorization.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+        sent.is_some_and(|(_, sent)| is(self.console, sent.trim().as_bytes()))
+    }
+
     fn admits(&self, authorization: &str) -> bool {
-        let is =
-            |secret: Option<[u8; 32]>, sent: &[u8]| secret.is_some_and(|it| openssl::memcmp::eq(&it, &sha256(sent)));
         match authorization.split_once(' ') {
+            _ if self.admits_to_console(authorization) => true,
             Some((scheme, sent)) if scheme.eq_ignore_ascii_case("bearer") => is(self.token, sent.trim().as_bytes()),
             Some((scheme, sent)) if scheme.eq_ignore_ascii_case("basic") => {
                 let login = BASE64_STANDARD.decode(sent.trim()).unwrap_or_default();
                 let password = login.splitn(2, |&byte| byte == b':').nth(1);
-                is(self.login, &login) || password.is_some_and(|password| is(self.token, password))
+                is(self.login, &login)
+                    || password.is_some_and(|password| is(self.token, password) || is(self.console, password))
             }
             _ => false,
         }
     }
+}
+
+fn is(secret: Option<[u8; 32]>, sent: &[u8]) -> bool {
+    secret.is_some_and(|it| openssl::memcmp::eq(&it, &sha256(sent)))
 }
 
 pub async fn admit(State(access): State<Arc<Access>>, request: Request, next: Next) -> Response {

@@ -1,7 +1,8 @@
-//! The HTTP port: the status page, metrics, health checks and the built-in registry. Every route only reads.
+//! The HTTP port: the console, metrics, health checks and the built-in registry. Only the console's two actions change anything.
 
 mod access;
 mod connections;
+pub mod console;
 mod metrics;
 pub mod registry;
 mod server;

@@ -57,7 +57,8 @@ pub fn serve(address: &str, settings: &Http, routes: Router) -> Result<Server> {
     if !listener.local_addr().map_err(failed)?.ip().is_loopback() {
         if access.is_open() {
             tracing::warn!("whoever reaches {address} can see table names and schemas: set http.token");
-        } else if tls.is_none() {
+        }
+        if tls.is_none() && (!access.is_open() || settings.console_password.is_some()) {
             tracing::warn!("logins to {address} cross the network in the clear: set http.cert_file and http.key_file");
         }
     }
@@ -80,7 +81,10 @@ async fn limit(request: Request, next: Next) -> Response {
 fn start(listener: TcpListener, tls: Option<Tls>, routes: Router) -> io::Result<Server> {
     listener.set_nonblocking(true)?;
     let url = format!("{}://{}", if tls.is_some() { "https" } else { "http" }, listener.local_addr()?);
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(4).build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .max_blocking_threads(4 + super::console::AT_ONCE)
+        .build()?;
     let listener = {
         let _inside = runtime.enter();
         tokio::net::TcpListener::from_std(listener)?

@@ -32,10 +32,18 @@ impl Publisher {
 
 pub fn routes(stats: Arc<Stats>, limits: Status) -> Router {
     let file = |kind: &'static str, text: &'static str| get(async move || ([(header::CONTENT_TYPE, kind)], text));
+    let script = |text| file("text/javascript; charset=utf-8", text);
     Router::new()
         .route("/", file("text/html; charset=utf-8", include_str!("page/index.html")))
         .route("/page.css", file("text/css; charset=utf-8", include_str!("page/page.css")))
-        .route("/page.js", file("text/javascript; charset=utf-8", include_str!("page/page.js")))
+        .route("/page.js", script(include_str!("page/page.js")))
+        .route("/dom.js", script(include_str!("page/dom.js")))
+        .route("/login.js", script(include_str!("page/login.js")))
+        .route("/overview.js", script(include_str!("page/overview.js")))
+        .route("/charts.js", script(include_str!("page/charts.js")))
+        .route("/tables.js", script(include_str!("page/tables.js")))
+        .route("/messages.js", script(include_str!("page/messages.js")))
+        .route("/history.js", script(include_str!("page/history.js")))
         .route("/icon.svg", file("image/svg+xml", include_str!("page/icon.svg")))
         .route("/stats", get(async |State(publisher): State<Publisher>| Json(publisher.report())))
         .route("/stats/history", get(async |State(publisher): State<Publisher>| Json(publisher.stats.history())))
@@ -47,7 +55,7 @@ pub fn routes(stats: Arc<Stats>, limits: Status) -> Router {
         .with_state(Publisher { stats, limits })
 }
 
-async fn guard(mut response: Response) -> Response {
+pub(super) async fn guard(mut response: Response) -> Response {
     let headers = response.headers_mut();
     headers.insert(header::CONTENT_SECURITY_POLICY, HeaderValue::from_static(POLICY));
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));

@@ -68,7 +68,7 @@ impl LayoutDecoder {
 }
 
 /// In a JSON key and in an Avro one.
-const TABLE_IN_KEY: [&str; 2] = ["cdc.table", "cdc_table"];
+pub const TABLE_IN_KEY: [&str; 2] = ["cdc.table", "cdc_table"];
 
 /// Whether the value is in one of Informatica's layouts or in Arcion's.
 pub fn is_vendor_layout(value: &Datum<'_>) -> bool {

@@ -67,7 +67,7 @@ impl TableState {
             }
             AuditResult::EqualInPart | AuditResult::Unchecked | AuditResult::Failed => {}
         }
-        self.audit = Some(audit);
+        (self.audit, self.audit_wanted) = (Some(audit), false);
     }
 
     /// The last audit, unless the table has become suspect since that began.
@@ -89,7 +89,8 @@ impl TableState {
     /// Whether an audit `every` so often is due at the moment `now`.
     pub fn is_audit_overdue(&self, every: Option<Duration>, now: Timestamp) -> bool {
         let is_old = |audit: &Audit, every: Duration| now.duration_since(audit.at).as_secs_f64() >= every.as_secs_f64();
-        self.is_published() && every.is_some_and(|every| self.audit.as_ref().is_none_or(|audit| is_old(audit, every)))
+        let is_scheduled = every.is_some_and(|every| self.audit.as_ref().is_none_or(|audit| is_old(audit, every)));
+        self.is_published() && (is_scheduled || self.audit_wanted)
     }
 }
 

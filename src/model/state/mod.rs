@@ -55,6 +55,9 @@ pub struct TableState {
     /// A snapshot should have begun with a truncate, which the table's messages cannot say. The next audit deletes the rows
     /// that only the topic has, whatever `audit.repair` says.
     pub deletes_due: bool,
+    /// An operator has asked for an audit, and none has ended since.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub audit_wanted: bool,
     /// The last audit.
     pub audit: Option<Audit>,
     /// When the topic was last proved equal to the table.

@@ -5,7 +5,7 @@ use super::{Lake, lease};
 use crate::error::{Error, Result};
 use crate::model::{Offsets, Row, TableName};
 use crate::target::state::{TableRecord, TargetState};
-use crate::target::{Catalog, Reset, Stored, TargetTable};
+use crate::target::{Catalog, DeadLetter, Reset, Stored, TargetTable};
 
 impl Stored for Lake {
     fn catalog(&mut self) -> Box<dyn Catalog + '_> {
@@ -47,6 +47,16 @@ impl Stored for Lake {
         )
     }
 
+    fn dead_letters(&mut self, visit: &mut dyn FnMut(DeadLetter)) -> Result<()> {
+        let name = self.rejected_table();
+        let Some(table) = Catalog::describe(&mut &mut *self, &name)? else { return Ok(()) };
+        if self.catalog.is_none() {
+            let folder = self.workspace.url(&super::names::folder(&name));
+            return Err(Error::settings("plain files are not read back", format!("query the files in {folder}")));
+        }
+        DeadLetter::each(&table, |columns, each| self.scan(&table, columns, each), visit)
+    }
+
     /// A user who may only read waits for the next commit instead.
     fn request_commit(&mut self) {
         let _ = lease::request_commit(&*self.workspace.store, &self.workspace.name);
@@ -81,6 +91,8 @@ impl Stored for Lake {
         self.workspace.remove_local_files();
         let mut files: Vec<_> =
             self.workspace.store.list(&state::folder(&self.workspace.name))?.into_iter().map(|it| it.path).collect();
+        // The tables stay, and so do the doubts about them.
+        files.retain(|path| !path.starts_with(&self.warning_files().folder()));
         // The newest state goes last, so that a crash leaves no older one in force.
         files.sort();
         files.chunks(1).try_for_each(|file| self.workspace.store.delete(file))?;

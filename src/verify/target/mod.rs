@@ -9,7 +9,7 @@ mod rounds;
 
 use std::time::{Duration, Instant};
 
-use pair::Pair;
+pub(super) use pair::Pair;
 use rounds::{Kind, Rounds};
 
 use super::repair::{Ask, MOST_BYTES, MOST_KEYS, MOST_ROWS};

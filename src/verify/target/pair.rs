@@ -16,6 +16,9 @@ use crate::reader::snapshot::Rows;
 use crate::target::Stored;
 use crate::transform::{Scratch, Transform};
 
+/// A row's values as the target spells them. None stands for NULL.
+pub type Texts = Vec<Option<String>>;
+
 pub struct Pair {
     pub table: Arc<Table>,
     /// In the target.
@@ -138,42 +141,82 @@ impl Pair {
         if columns(table) != columns(&self.table) {
             return Err(Error::stop("its columns have changed during the check", "try again later"));
         }
-        let published = self.transform.table();
-        rows.each(|values| {
-            let change = Change {
-                op: Op::Snapshot,
-                position: Position::default(),
-                transaction: None,
-                before: None,
-                after: Some(values),
-            };
-            let texts = |shaped: &Change<'_>| {
-                let text = |(value, column): (&Value<'_>, &crate::model::Column)| {
-                    let Value::Text(text) = *value else { return None };
-                    Some(plain_money(&column.kind, text).unwrap_or_else(|| String::from_utf8_lossy(text).into()))
-                };
-                Vec::from_iter(shaped.after.unwrap_or_default().iter().zip(&published.columns).map(text))
-            };
-            let Some(mut texts) = self.transform.apply(&change, &mut self.scratch, texts)? else { return Ok(()) };
-            let converters = self.places.iter().filter_map(|&place| self.binding.as_ref()?.columns[place].as_ref());
-            // A value that the target cannot hold differs from whatever it has.
-            let in_target = converters.map(|(source, converter)| {
-                let text = texts[*source].as_deref()?;
-                Some(converter.convert(text).map_or_else(|_| format!("\0{text}"), |text| converter.canonical(&text)))
-            });
-            let mut all: Vec<_> = in_target.collect();
-            all.extend(self.lacking_places.iter().map(|&place| texts[place].take()));
-            visit(self.seen(&all, table.key_of(values).unwrap_or_default()))
+        rows.each(|values| match self.source_texts(Op::Snapshot, values)? {
+            Some(texts) => visit(self.seen(&texts, table.key_of(values).unwrap_or_default())),
+            None => Ok(()),
         })
+    }
+
+    /// By `places`, and then by `lacking`. None if the publisher's rules drop the row, which `where` does to no delete.
+    fn source_texts(&mut self, op: Op, values: &[Value<'_>]) -> Result<Option<Texts>> {
+        let (published, is_delete) = (self.transform.table(), op == Op::Delete);
+        let (before, after) = (is_delete.then_some(values), (!is_delete).then_some(values));
+        let change = Change { op, position: Position::default(), transaction: None, before, after };
+        let texts = |shaped: &Change<'_>| {
+            let text = |(value, column): (&Value<'_>, &crate::model::Column)| {
+                let Value::Text(text) = *value else { return None };
+                Some(plain_money(&column.kind, text).unwrap_or_else(|| String::from_utf8_lossy(text).into()))
+            };
+            Vec::from_iter(shaped.after.or(shaped.before).unwrap_or_default().iter().zip(&published.columns).map(text))
+        };
+        let Some(mut texts) = self.transform.apply(&change, &mut self.scratch, texts)? else { return Ok(None) };
+        let converters = self.places.iter().filter_map(|&place| self.binding.as_ref()?.columns[place].as_ref());
+        // A value that the target cannot hold differs from whatever it has.
+        let in_target = converters.map(|(source, converter)| {
+            let text = texts[*source].as_deref()?;
+            Some(converter.convert(text).map_or_else(|_| format!("\0{text}"), |text| converter.canonical(&text)))
+        });
+        let mut all: Vec<_> = in_target.collect();
+        all.extend(self.lacking_places.iter().map(|&place| texts[place].take()));
+        Ok(Some(all))
+    }
+
+    fn target_texts(&self, binding: &Binding, row: &Row) -> Texts {
+        let canonical =
+            |(cell, &place): (Cell<'_>, &usize)| Some(binding.columns[place].as_ref()?.1.canonical(cell.text()?));
+        let mut texts: Vec<_> = row.cells().zip(&self.places).map(canonical).collect();
+        texts.resize(self.places.len() + self.lacking.len(), None);
+        texts
+    }
+
+    /// The published names of the columns that `find` gives.
+    pub fn published_names(&self) -> Vec<String> {
+        let published = self.transform.table();
+        let sources = self.places.iter().filter_map(|&place| Some(self.binding.as_ref()?.columns[place].as_ref()?.0));
+        sources.map(|source| published.columns[source].name.clone()).chain(self.lacking.clone()).collect()
+    }
+
+    /// What the target should have of one row of the source, and what it has. `values` need only hold the key, unless the row
+    /// `exists`. None if the target's table does not find its rows by these values.
+    pub fn find(
+        &mut self,
+        values: &[Value<'_>],
+        exists: bool,
+        stored: &mut dyn Stored,
+    ) -> Result<Option<[Option<Texts>; 2]>> {
+        let wanted = if exists { self.source_texts(Op::Snapshot, values)? } else { None };
+        let known = self.source_texts(Op::Delete, values)?.unwrap_or_default();
+        let Some(binding) = &self.binding else { return Ok(Some([wanted, None])) };
+        let number_of = |place: &usize| self.places.iter().position(|own| own == place);
+        let key = binding.to.key.iter().map(|place| Some((*place, known.get(number_of(place)?)?.clone()?)));
+        let Some(key) = key.collect::<Option<Vec<_>>>().filter(|key| !key.is_empty()) else { return Ok(None) };
+        let mut found = None;
+        if key.iter().all(|(_, text)| !text.starts_with('\0')) {
+            stored.scan_for(&binding.to.table, &self.places, &key, &mut |row| {
+                let texts = self.target_texts(binding, &row);
+                if key.iter().filter_map(|(place, _)| number_of(place)).all(|number| texts[number] == known[number]) {
+                    found = Some(texts);
+                }
+                Ok(())
+            })?;
+        }
+        Ok(Some([wanted, found]))
     }
 
     pub fn each_of_target(&self, stored: &mut dyn Stored, mut visit: impl FnMut(Seen) -> Result<()>) -> Result<()> {
         let Some(binding) = &self.binding else { return Ok(()) };
         stored.scan(&binding.to.table, &self.places, &mut |row: Row| {
-            let canonical =
-                |(cell, &place): (Cell<'_>, &usize)| Some(binding.columns[place].as_ref()?.1.canonical(cell.text()?));
-            let mut texts: Vec<_> = row.cells().zip(&self.places).map(canonical).collect();
-            texts.resize(self.places.len() + self.lacking.len(), None);
+            let texts = self.target_texts(binding, &row);
             let source_text = |(place, &source): (&usize, &usize)| {
                 let text = row.get(self.places.iter().position(|own| own == place)?).text()?;
                 Some(as_in_source(&self.table.columns[source].kind, text))

@@ -1,0 +1,57 @@
+//! Picks messages by their key or their table.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Decoder, KeyQuery};
+use crate::config::Pattern;
+use crate::error::Result;
+use crate::formatter::decode::table_of;
+use crate::kafka::Record;
+use crate::model::{TableName, TableState};
+
+#[derive(Default)]
+pub struct Filter {
+    pub key: Option<KeyQuery>,
+    tables: Vec<Pattern>,
+    /// Those that the tables have written, each with whether other tables have too.
+    topics: BTreeMap<String, bool>,
+    /// As Informatica's layouts name the tables.
+    labels: BTreeSet<String>,
+}
+
+impl Filter {
+    /// `states` tell whose a message is that does not say so itself.
+    pub fn new(key: Option<KeyQuery>, tables: Vec<Pattern>, states: &BTreeMap<TableName, TableState>) -> Self {
+        let (wanted, others): (Vec<_>, Vec<_>) =
+            states.iter().partition(|(name, _)| tables.iter().any(|pattern| pattern.matches(name)));
+        let topics_of = |states: &[(&TableName, &TableState)]| {
+            BTreeSet::from_iter(
+                states.iter().flat_map(|(_, state)| &state.placement).flat_map(|it| it.topics.keys().cloned()),
+            )
+        };
+        let shared = topics_of(&others);
+        let topics = topics_of(&wanted).into_iter().map(|topic| (topic.clone(), shared.contains(&topic))).collect();
+        let labels = wanted.iter().map(|(name, _)| format!("{}_{}", name.schema, name.table)).collect();
+        Self { key, tables, topics, labels }
+    }
+
+    /// Empty if they are not known.
+    pub fn topics(&self) -> Vec<String> {
+        self.topics.keys().cloned().collect()
+    }
+
+    pub fn takes(&self, record: &Record, decoder: &mut Decoder) -> Result<bool> {
+        let is_of_table = self.tables.is_empty() || self.topics.get(record.topic()) == Some(&false);
+        if is_of_table && self.key.is_none() {
+            return Ok(true);
+        }
+        let headers: Vec<_> = record.headers().collect();
+        let message = decoder.parts(record.key(), record.value().filter(|_| !is_of_table), &headers)?;
+        let is_wanted = |label: &str| {
+            let mut names = label.match_indices('.').map(|(at, _)| TableName::new(&label[..at], &label[at + 1..]));
+            self.labels.contains(label) || names.any(|name| self.tables.iter().any(|pattern| pattern.matches(&name)))
+        };
+        Ok(self.key.as_ref().is_none_or(|key| key.matches(&message.key))
+            && (is_of_table || table_of(&message).is_some_and(|label| is_wanted(&label))))
+    }
+}

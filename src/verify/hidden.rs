@@ -1,0 +1,60 @@
+//! Applies a table's hiding rules to values that were published, perhaps before those rules. Pure.
+
+use serde_json::{Map, Value as Json};
+
+use crate::config::{Mask, Settings, TableSettings};
+use crate::formatter::decode::Cell;
+use crate::formatter::{debezium, field_name};
+use crate::model::{TableName, is_spelled_like};
+
+const MASKED: &str = "(masked)";
+
+pub struct Hidden {
+    own: TableSettings,
+    style: crate::config::Debezium,
+}
+
+impl Hidden {
+    pub fn new(table: &TableName, settings: &Settings) -> Self {
+        Self { own: settings.table(table), style: settings.debezium.clone() }
+    }
+
+    pub fn hides_nothing(&self) -> bool {
+        self.own.mask.is_empty() && self.own.exclude_columns.is_empty() && self.own.columns.is_none()
+    }
+
+    /// Whether a layout may give the field's name to this column.
+    fn names(&self, column: &str, field: &str) -> bool {
+        let renamed = self.own.rename.iter().filter(|(old, _)| is_spelled_like(old, column)).map(|(_, new)| &**new);
+        renamed.chain([column]).any(|name| {
+            let others = debezium::field_names(name, self.style.field_names).into_iter().chain([field_name(name)]);
+            others.chain([name.into()]).any(|name| is_spelled_like(&name, field))
+        })
+    }
+
+    /// None if the field is left out.
+    pub fn value(&self, field: &str, value: Json) -> Option<Json> {
+        let (own, is_it) = (&self.own, |column: &String| self.names(column, field));
+        let is_listed = own.columns.as_ref().is_none_or(|columns| columns.iter().chain(own.add.keys()).any(is_it));
+        let is_digest = |text: &str| text.len() == 64 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let masked = match (own.mask.iter().find(|(column, _)| is_it(column)).map(|(_, mask)| mask), value) {
+            (None, value) | (_, value @ Json::Null) => value,
+            (Some(Mask::Null), _) => Json::Null,
+            (Some(Mask::Text(text)), _) => text.as_str().into(),
+            (Some(Mask::Keep(count)), Json::String(text)) => text.chars().take(*count).collect::<String>().into(),
+            (Some(Mask::Hash), Json::String(text)) if is_digest(&text) => text.into(),
+            _ => MASKED.into(),
+        };
+        (is_listed && !own.exclude_columns.iter().any(is_it)).then_some(masked)
+    }
+
+    /// Without its absent values.
+    pub fn row(&self, cells: &[Cell<'_>]) -> Map<String, Json> {
+        cells.iter().filter_map(|cell| Some((cell.name.to_owned(), self.value(cell.name, json_of(cell)?)?))).collect()
+    }
+}
+
+/// None if it is absent.
+pub fn json_of(cell: &Cell<'_>) -> Option<Json> {
+    cell.exact.map(Json::from).or_else(|| cell.value.map(|value| serde_json::to_value(value).unwrap_or_default()))
+}
