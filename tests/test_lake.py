@@ -88,7 +88,7 @@ def test_columns_are_added_dropped_renamed_widened_and_retyped(db, make_lake):
     lake.verify(code=3)
     assert (lake.verify("--repair", "--json").json()["result"], lake.warnings()) == ("repaired", [])
     lake.assert_equal("t")
-    assert [field.name for field in lake.table("t").load().spec().fields] == ["was_a"]
+    assert [field.name for field in lake.table("t").load().spec().fields] == ["was_a__identity"]
 
 
 def test_history_and_raw_mode_add_a_row_for_each_change(db, make_lake):
@@ -180,3 +180,31 @@ def test_a_transaction_larger_than_memory_is_one_snapshot(db, make_lake):
     lake.assert_equal("t")
     kinds = [snapshot.summary.operation.value for snapshot in lake.table("t").load().snapshots()]
     assert [kind for kind in kinds if kind != "replace"] == ["append", "overwrite"]
+
+
+def test_a_partitions_column_can_be_retyped_or_replaced_and_no_column_gets_its_name(db, make_lake):
+    lake = make_lake({"table": [{"match": "public.t", "partition_by": ["p", "day(at)"]}]})
+    db.sql("create table t (id int primary key, p text, at date); insert into t values (1, 'a', '2020-01-01')")
+    lake.sync()
+    db.sql("""alter table t rename p to was_p; alter table t add p text, add at_day text, alter at type timestamp;
+              insert into t values (2, 'b', '2020-01-02 12:00', 'c', 'Thursday')""")
+    assert "no index" not in lake.sync().stderr
+    lake.assert_equal("t")
+    table = lake.table("t").load()
+    partitions = {(field.field_id, field.name) for spec in table.specs().values() for field in spec.fields}
+    names = [*(name for _, name in partitions), *table.schema().column_names]
+    assert (len(partitions), len(set(names)), lake.warnings()) == (4, len(names), [])
+    assert table.scan(EqualTo("at", "2020-01-01T00:00:00")).to_arrow()["id"].to_pylist() == [1]
+    db.sql("alter table t add p__identity int; insert into t (id) values (3)")
+    assert 'column "p__identity" of table public.t has the name of a partition' in lake.sync(code=1).stderr
+
+
+@pytest.mark.parametrize("is_lake", [True, False], ids=["lake", "database"])
+def test_a_mirror_that_gets_another_table_says_what_that_lacks(db, publisher, make_lake, make_target, make_db, is_lake):
+    target = make_lake() if is_lake else make_target(publisher, make_db())
+    db.sql("create table t (id int primary key); insert into t values (1)")
+    target.sync()
+    for id, (table, former) in enumerate([("u", "t"), ("t", "u")], 2):
+        db.sql(f"insert into t values ({id})")
+        log = target.configure({"table": [{"match": "public.t", "target_table": f"public.{table}"}]}).sync().stderr
+        assert f"public.{table}: earlier changes of its source went to table public.{former}" in log

@@ -53,6 +53,9 @@ def test_a_partition_value_stays_a_value_and_days_begin_in_the_zone(db, make_lak
         "at_day=2024-03-10/y=2024/03/partition=0",
         f"at_day={none}/y={none}/{none}/partition=0",
     }
+    db.sql("alter table days add at_day text; insert into days values (4)")
+    assert 'column "at_day" of table public.days has the name of a partition' in lake.sync(code=1).stderr
+    lake.configure({"table": [{**blocks[0], "rename": {"at_day": "weekday"}}]})
     db.sql("insert into t (dept) values (repeat('/', 90))")
     assert "it is too long for a folder's name" in lake.sync(code=1).stderr
 
@@ -89,3 +92,12 @@ def test_avro_files_close_by_rows_or_by_time_and_follow_the_compatibility(db, ma
     assert [record["id"] for record in records] == [1, 2, 3, 5000000000, 6]
     db.sql("delete from t where id = 1")
     assert "it removes rows, and target.history_columns is off" in lake.sync(code=1).stderr
+
+
+def test_a_file_is_never_replaced_when_its_offsets_come_again(db, make_lake):
+    lake = make_lake({"target.format": "parquet", "target.file_names": "s3-sink"})
+    db.sql("create table t (id int primary key); insert into t values (1)")
+    lake.sync()
+    lake.run("checkpoint", "reset", "--from", "earliest", "--yes")
+    lake.catch_up()
+    assert lake.rows("t", "id") == [(1,), (1,)]

@@ -185,7 +185,9 @@ impl<'a> Fitting<'a> {
             .zip(sources)
             .find(|(it, _)| it.name == column)
             .map(|(_, &place)| &self.source.columns[place]);
-        let was_there = |source: &ColumnShape| source.has_type() && self.record.source.columns.contains(source);
+        let is_renamed = |name: &String| self.source.columns.iter().any(|other| other.former_names.contains(name));
+        let was_there =
+            |it: &ColumnShape| it.has_type() && self.record.source.columns.contains(it) && !is_renamed(&it.name);
         !self.record.columns.is_empty() && source.is_some_and(was_there)
     }
 

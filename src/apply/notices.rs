@@ -26,12 +26,14 @@ pub fn show_warnings(warnings: &[[String; 3]], clear: &str, stats: &Stats) {
 pub fn of_database(store: &Store, session: &mut dyn Session, stats: &Stats) -> Result<()> {
     let clear = format!("clear it with {};", store.delete_sql(session, WARNINGS, ""));
     show_warnings(&store.warnings(session)?, &clear, stats);
-    if store.has_rejected(session)? {
-        let cause = format!("table {}.{REJECTED} holds messages that have not been applied", store.schema);
-        let fix = format!("deal with them, and then {};", store.delete_sql(session, REJECTED, ""));
-        stats.notice(REJECTED, Level::Warning, cause, fix);
-    } else {
-        stats.clear_notice(REJECTED);
-    }
+    let clear = store.has_rejected(session)?.then(|| format!("{};", store.delete_sql(session, REJECTED, "")));
+    show_dead_letters(&format!("{}.{REJECTED}", store.schema), clear, stats);
     Ok(())
+}
+
+/// `clear` says how to end the warning, and is None if there are no dead letters.
+pub fn show_dead_letters(table: &str, clear: Option<String>, stats: &Stats) {
+    let Some(clear) = clear else { return stats.clear_notice(REJECTED) };
+    let cause = format!("table {table} holds messages that have not been applied");
+    stats.notice(REJECTED, Level::Warning, cause, format!("deal with them, and then {clear}"));
 }

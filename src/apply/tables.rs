@@ -117,6 +117,18 @@ impl<'a> Tables<'a> {
         self.destinations.get(table)
     }
 
+    /// Takes the topic from any other table that the same source's table has gone to. Returns a warning if there was one.
+    pub fn take_over(&mut self, record: &TableRecord, topic: &str) -> Option<String> {
+        let is_former = |it: &&mut TableRecord| {
+            it.table != record.table && it.source.name == record.source.name && it.topics.contains(topic)
+        };
+        let former = self.records.values_mut().find(is_former)?;
+        former.topics.remove(topic);
+        self.unsaved.insert(former.table.clone());
+        (record.mode == TargetMode::Mirror)
+            .then(|| format!("earlier changes of its source went to table {}", former.table))
+    }
+
     /// Takes over the outcome of a fitting.
     pub fn enter(
         &mut self,

@@ -244,6 +244,10 @@ impl Writer<'_> {
         fitting.remember(self.transaction.session.traits());
         let known = self.transaction.tables.destination(&fitting.record.table).cloned();
         let binding = fitting.bind(known.as_ref(), self.transaction.session.traits())?;
+        let tables = binding.as_ref().map(|_| &mut self.transaction.tables);
+        if let Some(cause) = tables.and_then(|tables| tables.take_over(&fitting.record, &stamp.partition.topic)) {
+            self.transaction.save(&[self.store.warning_entry(&fitting.record.table.to_string(), &cause)])?;
+        }
         if is_new && let Some(binding) = binding.as_ref().filter(|_| change.op != Op::Truncate) {
             self.warn_of_repeats(binding)?;
         }

@@ -168,6 +168,9 @@ impl<'a> Changes<'a> {
         let binding = fitting.bind(self.tables.destination(&fitting.record.table), catalog.traits())?;
         if let Some(binding) = &binding {
             catalog.save_record(&fitting.record)?;
+            if let Some(cause) = self.tables.take_over(&fitting.record, &stamp.partition.topic) {
+                catalog.warn(&fitting.record.table.to_string(), &cause)?;
+            }
             let to = &binding.to;
             let is_live = |place: &usize| {
                 let name = &to.table.columns[*place].name;

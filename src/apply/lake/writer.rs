@@ -287,7 +287,12 @@ impl Apply for Writer<'_> {
     }
 
     fn refresh_notices(&mut self) -> Result<()> {
-        let clear = format!("delete the files in {}", self.changes.lake.warnings_folder());
-        self.changes.lake.warnings().map(|warnings| notices::show_warnings(&warnings, &clear, self.attempt.stats))
+        let (lake, stats) = (&mut self.changes.lake, self.attempt.stats);
+        let rejected = lake.rejected_table().to_string();
+        let (letters, warnings): (Vec<_>, Vec<_>) = lake.warnings()?.into_iter().partition(|[it, ..]| *it == rejected);
+        notices::show_warnings(&warnings, &format!("delete the files in {}", lake.warnings_folder()), stats);
+        let clear = (!letters.is_empty()).then(|| format!("delete {}", lake.dead_letters_mark()));
+        notices::show_dead_letters(&rejected, clear, stats);
+        Ok(())
     }
 }

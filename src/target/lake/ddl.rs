@@ -8,7 +8,11 @@ use super::{Lake, state};
 use crate::error::Result;
 use crate::model::{TableName, TableShape};
 use crate::target::state::TableRecord;
-use crate::target::{Alteration, Catalog, Refusal, TargetTable, Traits};
+use crate::target::{Alteration, Catalog, Index, Refusal, TargetTable, Traits};
+
+fn any_index(field: &Field) -> Index {
+    Index { columns: vec![field.name.clone()], is_primary: false, is_unique: false, is_plain: true }
+}
 
 impl Catalog for &mut Lake {
     fn traits(&self) -> &Traits {
@@ -21,7 +25,8 @@ impl Catalog for &mut Lake {
         Ok(opened.unwrap_or(&loaded).as_ref().map(|table| TargetTable {
             name: name.clone(),
             columns: table.fields().iter().map(Field::column).collect(),
-            indexes: Vec::new(),
+            // The target's own index finds a row by any key.
+            indexes: table.fields().iter().map(any_index).collect(),
             has_heirs: false,
             has_foreign_keys: false,
             is_referenced: false,

@@ -162,6 +162,11 @@ impl Lake {
         self.workspace.url(&self.warning_files().folder())
     }
 
+    /// The file of the warning that there are dead letters, as a person finds it.
+    pub fn dead_letters_mark(&self) -> String {
+        self.workspace.url(&self.warning_files().path(&self.rejected_table().to_string()))
+    }
+
     /// The offset of the partition's first message that the table did not have when it was opened.
     pub fn first_new(&self, id: TableId, partition: &Partition) -> i64 {
         let own = self.slots[id.0].offsets.get(&(partition.topic.clone(), partition.number));

@@ -202,7 +202,7 @@ impl Warnings<'_> {
         format!("{}/warnings", folder(self.name))
     }
 
-    fn path(&self, subject: &str) -> String {
+    pub fn path(&self, subject: &str) -> String {
         format!("{}/{}.json", self.folder(), hex::encode(&Sha256::digest(subject)[..8]))
     }
 

@@ -57,6 +57,13 @@ pub fn unfit_rule(table: &TableName, rule: &PartitionRule) -> Error {
     )
 }
 
+pub fn taken_name(table: &TableName, column: &str) -> Error {
+    Error::stop(
+        format!("column {column:?} of table {table} has the name of a partition, or of a list's elements"),
+        "give it another with `rename` in a [[table]] block",
+    )
+}
+
 /// No change shows in the lake before `commit`.
 pub trait Table {
     fn fields(&self) -> &[Field];

@@ -133,8 +133,11 @@ pub fn of_scalar(kind: Scalar, value: &[u8]) -> String {
     match kind {
         Scalar::Boolean => if record::int(value) == 0 { "f" } else { "t" }.into(),
         Scalar::Int | Scalar::Long => record::int(value).to_string(),
-        Scalar::Float => (record::float(value) as f32).to_string().replace("inf", "Infinity"),
-        Scalar::Double => record::float(value).to_string().replace("inf", "Infinity"),
+        Scalar::Float | Scalar::Double => {
+            let (number, buffer) = (record::float(value), &mut ryu::Buffer::new());
+            let digits = if kind == Scalar::Float { buffer.format(number as f32) } else { buffer.format(number) };
+            digits.trim_end_matches(".0").replace("inf", "Infinity")
+        }
         Scalar::Decimal(_, scale) => {
             let (number, unit) = (record::decimal(value), 10u128.pow(scale.into()));
             let mut text = format!("{}{}", if number < 0 { "-" } else { "" }, number.unsigned_abs() / unit);

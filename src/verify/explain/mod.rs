@@ -62,7 +62,8 @@ impl Verifier<'_> {
         history.read_on(&locator, &sought, &cluster)?;
 
         let mut judged = self.judge(&sought, &history, &state, true);
-        if !matches!(judged.0, Verdict::Equal) && !(sought.is_filtered && history.row().is_none()) {
+        let is_settled = judged.0 == Verdict::Equal || (sought.is_filtered && history.row().is_none());
+        if !is_settled {
             let (has_passed, state) = self.await_publisher(&name, ready_at, question.timeout)?;
             history.read_on(&locator, &sought, &cluster)?;
             history.read_dead_letters(&name, &sought, &self.settings.dead_letter_topic(), &cluster)?;

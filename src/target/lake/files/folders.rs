@@ -9,7 +9,7 @@ use crate::config::{PartitionRule, PartitionTransform as Transform, Target};
 use crate::error::Result;
 use crate::model::TableName;
 use crate::target::lake::field::{Field, Scalar};
-use crate::target::lake::table::{Origin, Partitioning, unfit_rule};
+use crate::target::lake::table::{Origin, Partitioning, taken_name, unfit_rule};
 use crate::target::lake::{names, record, text};
 
 /// What Hive writes for NULL, and for the empty text.
@@ -87,7 +87,14 @@ impl Folders {
             .time_zone
             .as_deref()
             .map_or(TimeZone::UTC, |name| TimeZone::get(name).expect("the settings have been checked"));
-        Ok(Self { levels: partitioning.iter().map(level).collect::<Result<_>>()?, zone, step })
+        let folders = Self { levels: partitioning.iter().map(level).collect::<Result<_>>()?, zone, step };
+        // Readers take the folder's value for the column's.
+        let (keys, is_by_value) = (folders.keys(), |it: &&(PartitionRule, _)| it.0.transform == Transform::Identity);
+        let hidden = fields.iter().enumerate().find(|(place, field)| {
+            keys.iter().any(|(key, _)| key.eq_ignore_ascii_case(&field.name))
+                && partitioning.iter().filter(is_by_value).all(|(_, own)| *own != Some(*place))
+        });
+        hidden.map_or(Ok(folders), |(_, field)| Err(taken_name(table, &field.name)))
     }
 
     /// The names of the folders' levels, with their types in Hive.

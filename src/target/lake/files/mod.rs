@@ -117,10 +117,11 @@ impl FileTable {
         };
         // With no extension, so that no reader's pattern finds it.
         let from = format!("{}/{generation}-{}", staging(workspace), uuid::Uuid::new_v4().simple());
-        self.staged.push(Move {
-            from: from.clone(),
-            to: format!("{}/{start}{end}.{extension}", workspace.folder(&self.name)),
-        });
+        let named = |end: &str| format!("{}/{start}{end}.{extension}", workspace.folder(&self.name));
+        // Offsets come again after a reset, and in a topic that has been made again.
+        let is_taken = target.file_names != FileNames::Numbered && workspace.store.exists(&named(&end))?;
+        let to = named(&if is_taken { format!("{end}-{generation}") } else { end });
+        self.staged.push(Move { from: from.clone(), to });
         let (path, size) = output.finish()?;
         workspace.upload(from, path, size)
     }

@@ -1,7 +1,7 @@
 //! Changes a table's schema. Where Iceberg cannot widen a column, the files are rewritten with a new one.
 
 use super::{IcebergTable, source};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::model::Cell;
 use crate::target::lake::field::{self, Field, Scalar};
 use crate::target::lake::record::{self, Slot};
@@ -38,7 +38,7 @@ impl IcebergTable {
             Alteration::Key(_) => {}
             Alteration::Clear(column) => {
                 let place = place_of(column);
-                self.replace_field(place, &self.fields[place].column().sql_type)?;
+                self.replace_field(place, &self.fields[place].column().sql_type);
             }
             Alteration::Retype { column, sql_type } => {
                 let (place, new) = (place_of(column), Field::next(column, sql_type, &mut 0));
@@ -52,19 +52,22 @@ impl IcebergTable {
         Ok(Ok(()))
     }
 
-    /// By one that no file has yet.
-    fn replace_field(&mut self, place: usize, sql_type: &str) -> Result<()> {
+    /// By one that no file has yet. Returns its place. A partition's column has to stay, and so gets another name.
+    fn replace_field(&mut self, place: usize, sql_type: &str) -> usize {
         let old = &self.fields[place];
         let specs = self.metadata.list("partition-specs").iter().chain([&self.spec.json]);
-        if specs.flat_map(|spec| super::metadata::items(&spec["fields"])).any(|it| it["source-id"] == old.id) {
-            return Err(Error::stop(
-                format!("table {} is partitioned by column {:?}, which the source has replaced", self.name, old.name),
-                "drop the table, and fill it anew with a snapshot after `cdcPublisher checkpoint reset --from latest`",
-            ));
-        }
-        self.fields[place] = Field::next(&old.name, sql_type, &mut self.last_field_id);
+        let stays = specs.flat_map(|spec| super::metadata::items(&spec["fields"])).any(|it| it["source-id"] == old.id);
+        let new = Field::next(&old.name, sql_type, &mut self.last_field_id);
         self.keys = None;
-        Ok(())
+        if !stays {
+            self.fields[place] = new;
+            return place;
+        }
+        let is_free = |name: &String| self.fields.iter().all(|field| !field.name.eq_ignore_ascii_case(name));
+        let spare = (1..).map(|number| format!("{}_old{number}", new.name)).find(is_free).expect("they have no end");
+        (self.fields[place].name, self.fields[place].required) = (spare, false);
+        self.fields.push(new);
+        self.fields.len() - 1
     }
 
     fn retype(&mut self, workspace: &mut Workspace, place: usize, sql_type: &str) -> Result<Result<(), Refusal>> {
@@ -81,15 +84,12 @@ impl IcebergTable {
         if let Some(why) = refusal {
             return Ok(Err(Refusal { cause: format!("a value does not fit the new type: {why}"), is_conflict: false }));
         }
-        self.replace_field(place, sql_type)?;
+        let new_place = self.replace_field(place, sql_type);
         let with_new_type = |row: &[u8], out: &mut Vec<u8>| {
-            for (at, slot) in record::slots(row).enumerate() {
-                if at == place {
-                    cast(&before[place], &new, slot, out).expect("tried above")
-                } else {
-                    record::push(out, slot)
-                }
-            }
+            let slots = || record::slots(row);
+            slots().take(new_place).for_each(|slot| record::push(out, slot));
+            cast(&before[place], &new, record::slot(row, place), out).expect("tried above");
+            slots().skip(new_place + 1).for_each(|slot| record::push(out, slot));
         };
         for url in Vec::from_iter(self.contents.data.keys().cloned()) {
             self.rewrite(workspace, &[url], &before, with_new_type)?;

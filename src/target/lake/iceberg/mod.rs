@@ -34,7 +34,7 @@ use spec::Spec;
 
 use super::field::Field;
 use super::state::{Move, TableState};
-use super::table::{Identity, Origin, Outcome, Partitioning, Table};
+use super::table::{Identity, Origin, Outcome, Partitioning, Table, taken_name};
 use super::workspace::Workspace;
 use super::{names, parquet};
 use crate::config::DeleteFiles;
@@ -88,6 +88,7 @@ impl IcebergTable {
         (fields, partitioning): (&[Field], &Partitioning),
     ) -> Result<Self> {
         require_fitting_rules(name, partitioning, fields)?;
+        spec::clash(fields, [].iter()).map_or(Ok(()), |column| Err(taken_name(name, &column)))?;
         let request = json!({
             "name": name.table,
             "location": workspace.url(&names::folder(name)),
@@ -209,6 +210,8 @@ impl Table for IcebergTable {
         partitioning: &Partitioning,
     ) -> Result<()> {
         require_fitting_rules(&self.name, partitioning, &self.fields)?;
+        let specs = self.metadata.list("partition-specs").iter().chain([&self.spec.json]);
+        spec::clash(&self.fields, specs).map_or(Ok(()), |column| Err(taken_name(&self.name, &column)))?;
         let wanted =
             spec::for_rules(partitioning, &self.fields, Some(&self.metadata)).filter(|_| !partitioning.is_empty());
         if let Some(json) = wanted.filter(|json| json["spec-id"] != self.spec.id) {

@@ -64,11 +64,12 @@ pub fn for_rules(partitioning: &Partitioning, fields: &[Field], metadata: Option
         |one: &Json, other: &Json| one["source-id"] == other["source-id"] && one["transform"] == other["transform"];
     for (rule, place) in partitioning {
         let (source, transform) = (&fields[(*place)?], name_of(&rule.transform));
-        let mut name = format!("{}_{}", source.name, transform.replace('[', "_").replace(']', ""));
-        while fields.iter().any(|field| field.name == name) {
+        // No column may ever get the name of a partition field, even one of an earlier spec.
+        let mut name = format!("{}__{}", source.name, transform.replace('[', "_").replace(']', ""));
+        let earlier = specs.iter().flat_map(|spec| items(&spec["fields"])).filter_map(|it| it["name"].as_str());
+        while fields.iter().map(|field| &*field.name).chain(earlier.clone()).any(|taken| taken == name) {
             name.push('_');
         }
-        let name = if rule.transform == Transform::Identity { source.name.clone() } else { name };
         let new = json!({"name": name, "transform": transform, "source-id": source.id, "field-id": last_id + 1});
         let known = specs.iter().flat_map(|spec| items(&spec["fields"])).find(|known| is_same(known, &new));
         last_id += i64::from(known.is_none());
@@ -77,6 +78,18 @@ pub fn for_rules(partitioning: &Partitioning, fields: &[Field], metadata: Option
     let id = specs.iter().map(|spec| number(&spec["spec-id"]) + 1).max().unwrap_or(0);
     let known = specs.iter().find(|spec| *items(&spec["fields"]) == wanted);
     Some(known.cloned().unwrap_or_else(|| json!({"spec-id": id, "fields": wanted})))
+}
+
+/// A column's name that makes Iceberg's own library refuse the table: that of a partition field of another column, or of a
+/// list's elements.
+pub fn clash<'s>(fields: &[Field], specs: impl Iterator<Item = &'s Json> + Clone) -> Option<String> {
+    let clashes = |field: &&Field| {
+        let mut partition_fields = specs.clone().flat_map(|spec| items(&spec["fields"]));
+        let list = field.name.strip_suffix(".element");
+        partition_fields.any(|it| it["name"] == field.name && it["source-id"] != field.id)
+            || list.is_some_and(|name| fields.iter().any(|other| other.is_list() && other.name == name))
+    };
+    fields.iter().find(clashes).map(|field| field.name.clone())
 }
 
 impl Spec {
