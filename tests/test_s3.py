@@ -1,5 +1,7 @@
 """How a lake on S3 is reached: where its key comes from, TLS, and what a refusal says."""
 
+import time
+
 import pytest
 
 from testbed.certificates import Certificate
@@ -121,7 +123,8 @@ def test_after_an_outage_the_target_does_not_wait_for_its_own_lease(s3, db, targ
         with proxy.down():
             db.sql("insert into parcels values (2)")
             target.source.catch_up()
-            target.wait_until(lambda: "retrying" in target.log, "the outage to be seen")
+            target.wait_for_log("/lease: .*retrying")
+            time.sleep(4)  # Until it has given up on releasing the lease.
         target.wait_until(lambda: target.run("stats", "--json").json()["total"]["inserts"], "the next commit")
         target.stop()
     assert "standby" not in target.log
