@@ -62,10 +62,10 @@ SALE = """
 TEAPOTS = "select stock + (select coalesce(sum(quantity), 0) from orders where product = 1) from products where id = 1"
 
 REVENUE = """
-    select name, stock, count(*) as orders, sum(quantity * price) as revenue
+    select name, price, count(*) as orders, sum(quantity * price) as revenue
     from {orders} as o
     join {products} as p on p.id = o.product
-    group by name, stock order by name
+    group by name, price order by name
 """
 
 KILLS = 3
