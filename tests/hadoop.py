@@ -76,10 +76,12 @@ class TestWithoutKerberos:
         with Process(["sh", "-c", writing], target.folder / "writer.log") as writer:
             for point in points:
                 crash_at(target, point)
-            target.start()
+            target.configure({"target.hdfs.timeout": "15s"}).start()
             hdfs.kill()
-            target.wait_for_log("HDFS|hdfs://")
-            hdfs.start()
+            try:
+                target.wait_for_log("HDFS|hdfs://")
+            finally:
+                hdfs.start()
             writer.kill()
         publisher.stop()
         target.stop()

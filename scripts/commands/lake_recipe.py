@@ -42,6 +42,8 @@ UPKEEP = {
     "options => map('rewrite-all', 'true')); expire_snapshots('{0}', timestamp '2200-01-01')",
 }
 READERS = {"Spark": spark_rows, "ClickHouse": clickhouse_rows, "DuckDB": duckdb_rows, "pyiceberg": pyiceberg_rows}
+# DuckDB lacks Avro's type for a timestamp without a zone.
+UNREADABLE = {("pyiceberg", "parquet"), ("pyiceberg", "avro"), ("DuckDB", "avro")}
 
 
 def _plain(rows: list[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
@@ -59,7 +61,7 @@ def _differences(database: Database, table: LakeTable, when: str) -> Iterator[st
     database.sql("set timezone = 'UTC'")
     wanted = _plain(database.sql("select * from orders"))
     for engine, rows in READERS.items():
-        if engine != "pyiceberg" or table.format == "iceberg":
+        if (engine, table.format) not in UNREADABLE:
             found = _plain(rows(table, columns))
             if found != wanted:
                 example = next(
