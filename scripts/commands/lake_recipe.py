@@ -42,14 +42,16 @@ UPKEEP = {
     "options => map('rewrite-all', 'true')); expire_snapshots('{0}', timestamp '2200-01-01')",
 }
 READERS = {"Spark": spark_rows, "ClickHouse": clickhouse_rows, "DuckDB": duckdb_rows, "pyiceberg": pyiceberg_rows}
-# DuckDB lacks Avro's type for a timestamp without a zone.
-UNREADABLE = {("pyiceberg", "parquet"), ("pyiceberg", "avro"), ("DuckDB", "avro")}
+# Of these engines, only Spark knows Avro's type for a timestamp without a zone.
+DUE_AS_TEXT = {"match": "*.orders", "text_columns": ["due"]}
 
 
 def _plain(rows: list[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
     """All times are in UTC, whether or not an engine says so. ClickHouse has no NULL for an array."""
 
     def plain(value: Any) -> Any:
+        if isinstance(value, str) and value.startswith("2024-"):
+            return datetime.fromisoformat(value)
         return value.replace(tzinfo=None) if isinstance(value, datetime) else None if value == [] else value
 
     return sorted(tuple(map(plain, row)) for row in rows)
@@ -61,7 +63,7 @@ def _differences(database: Database, table: LakeTable, when: str) -> Iterator[st
     database.sql("set timezone = 'UTC'")
     wanted = _plain(database.sql("select * from orders"))
     for engine, rows in READERS.items():
-        if (engine, table.format) not in UNREADABLE:
+        if engine != "pyiceberg" or table.format == "iceberg":
             found = _plain(rows(table, columns))
             if found != wanted:
                 example = next(
@@ -109,7 +111,7 @@ def run(postgres: Postgres, kafka: Kafka) -> bool:
             "Iceberg on S3, with vectors": {**s3.settings, "target.deletes": "vectors", **by_city},
             "Iceberg in a REST catalog": {**catalog.settings, "target.partition_by": ["bucket(4, id)"]},
             "Parquet files on S3": {**s3.settings, "target.format": "parquet", **by_city},
-            "Avro files in a folder": {"target.format": "avro", **by_city},
+            "Avro files in a folder": {"target.format": "avro", "table": [DUE_AS_TEXT], **by_city},
         }
         for title, settings in lakes.items():
             with ExitStack() as stack:
