@@ -44,6 +44,8 @@ UPKEEP = {
 READERS = {"Spark": spark_rows, "ClickHouse": clickhouse_rows, "DuckDB": duckdb_rows, "pyiceberg": pyiceberg_rows}
 # Of these engines, only Spark knows Avro's type for a timestamp without a zone.
 DUE_AS_TEXT = {"match": "*.orders", "text_columns": ["due"]}
+# DuckDB gives an Avro decimal as bytes.
+UNREADABLE = {("pyiceberg", "parquet"), ("pyiceberg", "avro"), ("DuckDB", "avro")}
 
 
 def _plain(rows: list[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
@@ -63,7 +65,7 @@ def _differences(database: Database, table: LakeTable, when: str) -> Iterator[st
     database.sql("set timezone = 'UTC'")
     wanted = _plain(database.sql("select * from orders"))
     for engine, rows in READERS.items():
-        if engine != "pyiceberg" or table.format == "iceberg":
+        if (engine, table.format) not in UNREADABLE:
             found = _plain(rows(table, columns))
             if found != wanted:
                 example = next(
