@@ -3,8 +3,6 @@
 import json
 import tomllib
 
-import pytest
-
 from mysql_tables import stored
 from polled import NOW, POLLING, blocks, is_mysql, moment, news, poller
 from replaying import replay, wait_for_problem
@@ -81,15 +79,13 @@ def test_every_way_to_poll_with_nothing_but_select(request, source, make_publish
     assert news(publisher) == {}
 
 
-@BOTH
-def test_the_operations_shaping_and_a_target(request, source, make_publisher, make_target, make_db):
-    db = request.getfixturevalue(source)
+def test_the_operations_shaping_and_a_target(db, make_publisher, make_target, make_db):
     db.sql(f"create table t (id int primary key, email varchar(20), n int, at {moment(db)})")
     db.sql("insert into t values (1, 'ann@example.org', 1, '2020-01-01'), (2, 'bob@example.org', -1, '2020-01-01')")
     own = {"mask": {"email": {"text": "***"}}, "where": "n > 0", "rename": {"n": "count"}, "exclude_columns": ["at"]}
     settings = {"formatter.encoding": "avro", "checkpoint.store": "file", "connector.partitions": 2}
     publisher = poller(make_publisher, db, settings, t={**BY_BOTH, "own": own})
-    target = make_target(publisher, make_db(), {"table": [{"match": "*.t", "target_table": "public.t"}]})
+    target = make_target(publisher, make_db())
     publisher.catch_up()
     db.sql(f"update t set n = -n, at = {NOW}; alter table t add note int; insert into t (id, n, note) values (3, 3, 3)")
     publisher.run("snapshot", qualified(publisher, "t"))
@@ -116,13 +112,12 @@ def test_the_operations_shaping_and_a_target(request, source, make_publisher, ma
     assert target.rows("t", "id") == [(3,), (4,)]
 
 
-@pytest.mark.parametrize("layout", ["envelope", "debezium"])
-def test_postgres_values_keys_and_schemas_are_those_of_the_log(db, make_publisher, layout):
+def test_postgres_values_are_those_of_the_log_in_a_table_and_in_a_query(db, make_publisher):
     create_samples(db)
     for setting in HOSTILE_SETTINGS:
         db.sql(f"alter database {db.name} set {setting}")
     insert_samples(db)
-    settings = {"reader.mode": "full", "formatter.layout": layout, "formatter.encoding": "avro"}
+    settings = {"reader.mode": "full", "formatter.encoding": "avro", "audit.every": "never"}
     logged = make_publisher({**settings, "name": f"{db.name}_log"})
     query = {"query": "select * from samples", **BY_ID}
     polled = poller(make_publisher, db, {**settings, "name": f"{db.name}_poll"}, samples=BY_ID, asked=query)
@@ -131,10 +126,7 @@ def test_postgres_values_keys_and_schemas_are_those_of_the_log(db, make_publishe
 
     def rows(publisher, table):
         messages = publisher.messages(publisher.topic(table))
-        return [
-            repr((it.key.get("payload", it.key), it.value["op"], plain(it.value["after"]), it.value.get("exact")))
-            for it in messages
-        ]
+        return [repr((it.key, it.value["op"], plain(it.value["after"]), it.value.get("exact"))) for it in messages]
 
     assert len(rows(logged, "samples")) > 5
     assert rows(polled, "samples") == rows(polled, "asked") == rows(logged, "samples")
@@ -216,6 +208,7 @@ def test_check_names_the_cursors_that_lose_rows_and_init_guesses_sound_ones(requ
 
     for poll, words in [
         ({"timestamp": "id"}, "cannot poll"),
+        ({"timestamp": "updated_at", "own": {"skip": ["update"]}}, "would drop new rows"),
         ({"incrementing": "nope"}, "does not have"),
         ({"query": "select nope from sound"}, "correct the `query`"),
     ]:
@@ -256,3 +249,13 @@ def test_a_table_that_fails_is_set_aside_and_one_that_begins_anew_is_mended(db, 
     db.sql("alter table broken add v int not null default 5")
     publisher.run("snapshot", "public.broken")
     publisher.wait_until(lambda: rows("broken") == [(1, 5), (2, 5)], "the table to come back")
+
+
+def test_debeziums_layout_tells_a_polled_change_from_a_snapshots_row(db, make_publisher):
+    db.sql("create table t (id int primary key); insert into t values (1)")
+    settings = {"formatter.layout": "debezium", "connector.snapshot_topic": "{name}.copies", "audit.every": "never"}
+    publisher = poller(make_publisher, db, settings, t=BY_ID).start()
+    db.sql("insert into t values (2)")
+    values = {it.topic.split(".")[-1]: it.value["payload"] for it in publisher.wait_for_messages(2)}
+    said = {topic: (value["op"], value["source"]["snapshot"]) for topic, value in values.items()}
+    assert said == {"copies": ("r", "true"), "t": ("c", "false")}

@@ -8,7 +8,7 @@ use jiff::tz::Offset;
 use sha2::{Digest, Sha256};
 
 use super::database::{Connection, Relation};
-use crate::config::{Settings, TablePoll, TableSettings};
+use crate::config::{Operation, Settings, TablePoll, TableSettings};
 use crate::error::{Error, Result};
 use crate::model::{ColumnType, Table, TableName, Value, is_spelled_like};
 
@@ -47,6 +47,15 @@ impl Subject {
         let time = poll.timestamp.iter().map(|name| find(&table, "timestamp", name)).collect::<Result<Term>>()?;
         let number = poll.incrementing.as_ref().map(|name| find(&table, "incrementing", name)).transpose()?;
         require_types(&table, &time, number)?;
+        if !time.is_empty() && own.outbox.is_none() && own.skip.contains(&Operation::Update) {
+            return Err(Error::settings(
+                format!(
+                    "`skip` would drop new rows of {}: a poll by `timestamp` may take one for an update",
+                    table.name
+                ),
+                "remove \"update\" from `skip`, or poll by `incrementing` alone",
+            ));
+        }
         if let Some(names) = &own.key_columns {
             table.key = names.iter().map(|name| find(&table, "key_columns", name)).collect::<Result<_>>()?;
             table.key.sort_unstable();

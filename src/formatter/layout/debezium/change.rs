@@ -84,6 +84,7 @@ impl Writer<'_> {
             None => Event { lsn: change.position.commit.0, committed: now, now, ..Event::default() },
         };
         event.provenance = *provenance;
+        event.is_polled = settings.polls && !settings.is_copied(change);
         // In a binlog a truncate is DDL, which belongs to no transaction.
         let is_within = change.transaction.is_some() && (provenance.is_none() || change.op != Op::Truncate);
         let counted = is_within && settings.debezium.transaction_topic.is_some() && !cases.is_empty();

@@ -96,6 +96,8 @@ pub struct Event<'a> {
     pub op: &'static str,
     pub rows: [Option<&'a Row<'a>>; 2],
     pub xid: Option<u64>,
+    /// It has no transaction, and yet is no snapshot's.
+    pub is_polled: bool,
     pub lsn: u64,
     /// Where the transaction before ended.
     pub previous: Option<u64>,
@@ -327,7 +329,7 @@ impl<'a> Event<'a> {
             (Fact::Op, _) => word(self.op),
             (Fact::Committed(unit), _) => Datum::Int(self.committed / unit),
             (Fact::Now(unit), _) => Datum::Int(self.now / unit),
-            (Fact::Snapshot, _) => word(if self.xid.is_some() { "false" } else { "true" }),
+            (Fact::Snapshot, _) => word(if self.xid.is_some() || self.is_polled { "false" } else { "true" }),
             (Fact::Sequence, Some(previous)) => Datum::text(format!(r#"["{previous}","{}"]"#, self.lsn)),
             (Fact::Sequence, None) => Datum::text(format!(r#"[null,"{}"]"#, self.lsn)),
             (Fact::Xid, _) => number(self.xid.map(|xid| xid as i64)),
