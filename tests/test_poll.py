@@ -64,7 +64,7 @@ def test_every_way_to_poll_with_nothing_but_select(request, source, make_publish
 
     # What no poll sees: deletes, an update without a new time, and changes of a whole table while nothing ran.
     db.sql("delete from mixed where id = 1; delete from changes where id = 1; update changes set v = 'e'")
-    publisher.catch_up("--set", "audit.every=1s")
+    publisher.catch_up("--set", "audit.every=1ms")
     assert {table: sorted(said) for table, said in news(publisher, "id", "v").items()} == {
         "ids": ["snapshot 1 c"],
         "mixed": ["delete 1"],
@@ -89,7 +89,7 @@ def test_the_operations_shaping_and_a_target(db, make_publisher, make_target, ma
     publisher.catch_up()
     db.sql(f"update t set n = -n, at = {NOW}; alter table t add note int; insert into t (id, n, note) values (3, 3, 3)")
     publisher.run("snapshot", qualified(publisher, "t"))
-    publisher.catch_up("--set", "audit.every=1s")
+    publisher.catch_up("--set", "audit.every=1ms")
     target.catch_up()
     assert target.rows("t", "id, email, count, note") == [(2, "***", 1, None), (3, None, 3, 3)]
     assert b"example" not in b"".join(message.raw_value or b"" for message in publisher.messages())

@@ -46,7 +46,7 @@ def test_mysql_waits_for_the_delay_and_the_audit_publishes_what_is_later(mysql_d
         assert list(news(publisher)) == ["calm"]
         publisher.configure({"poll.delay": "100ms"}).catch_up()
         late.commit()
-    publisher.catch_up("--set", "audit.every=1s")
+    publisher.catch_up("--set", "audit.every=1ms")
     assert news(publisher, "id") == {"t": ["insert 2", "snapshot 1"]}
 
 

@@ -98,7 +98,8 @@ def _options() -> argparse.Namespace:
     )
     options = parser.parse_args()
     if breakage := sabotage.BREAKAGES.get(options.broken):
-        options.run, options.only, options.faults = [breakage.run], breakage.faults, min(options.faults, 8)
+        options.run, options.only = [breakage.run], breakage.faults
+        options.faults = min(options.faults, breakage.most_faults)
         options.target = (options.target or "postgres") if breakage.run == sabotage.TARGET else None
         if breakage.run in LAYOUTS:
             options.target, options.lake, options.engine = "lake", [breakage.run], ["duckdb"]

@@ -28,6 +28,7 @@ class Breakage:
     """What brings the defect out."""
     shows_in: Callable[[Any], object]
     """Takes the verdict of that run."""
+    most_faults: int = 8
 
 
 BREAKAGES = {
@@ -68,8 +69,10 @@ BREAKAGES = {
         r"round\.awaited\(by\)\.is_none\(\)",
         r"(\g<0> || BROKEN)",
         "kafka",
-        ["database-slow"],
+        ["kafka-slow"],
         lambda verdict: verdict.changes.lost,
+        # It shows once the snapshots are done, and no longer come between a poll's bound and its read.
+        most_faults=30,
     ),
     # A page is committed before the place after it.
     "poll-repeat": Breakage(

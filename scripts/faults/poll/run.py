@@ -60,7 +60,7 @@ def torture(
                 rig.pause(0.3, 0.05)
         rig.publisher.stop()
         # The writers have ended. It takes an audit to find their deletes.
-        last = {"snapshot": {"max_rows_per_second": None, "chunk_rows": None}, "poll.delay": "0s", "audit.every": "1s"}
+        last = {"snapshot": {"max_rows_per_second": None, "chunk_rows": None}, "poll.delay": "0s", "audit.every": "1ms"}
         rig.publisher.configure(last).catch_up(timeout=5 * PATIENCE)
         seen = list(read(kafka.scan(*rig.publisher.topics()), rig.publisher.registry_url()))
         entries, heavy = list(ledger(source)), dict(rows(source, f"archive where {HEAVY}"))

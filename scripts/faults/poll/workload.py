@@ -1,5 +1,6 @@
 """Tables for each way to poll, and writers whose ids and times commit out of order."""
 
+import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -44,6 +45,7 @@ class PolledWriter(Writer):
             PolledWriter.transfer: 8,
             PolledWriter.archive: 12,
             PolledWriter.send_parcels: 6,
+            PolledWriter.commit_late: 1,
             PolledWriter.weigh_parcels: 6,
             PolledWriter.lose_parcel: 2,
             PolledWriter.touch_document: 2,
@@ -64,6 +66,12 @@ class PolledWriter(Writer):
 
     def send_parcels(self) -> None:
         self._append("parcels", self.chance.choice([1, 1, 3, 60]))
+
+    def commit_late(self) -> None:
+        """Outlasts a poll, in which the other writers commit later ids and times."""
+        self._append("archive", 1)
+        self._append("parcels", 1)
+        time.sleep(self.chance.uniform(0.3, 1.2))
 
     def lose_parcel(self) -> None:
         self.session.execute("delete from parcels where id = %s", self.chance.randrange(2 * PARCELS))
