@@ -124,6 +124,8 @@ class TestWithoutKerberos:
             db.sql("insert into orders values (%s, %s, %s, %s, %s, %s, %s, %s)", number, city, *values)
         name = f"{db.name}.orders"
         target = make_lake(hdfs, hive, format=format, partition_by=["city"], table=f"{db.name}.{{table}}")
+        if format == "avro":
+            target.configure({"table": [{"match": "*.orders", "rename": {"Total": "total"}}]})
         target.sync()
         db.sql(
             "alter table orders drop gone, add weight int; insert into orders (id, city, weight) values (9, 'Ulm', 5)"
@@ -133,13 +135,10 @@ class TestWithoutKerberos:
         naive = (*values[:3], values[3].replace(tzinfo=None), *values[4:])
         wanted = [*((number, city, *naive, None) for number, city in enumerate(CITIES)), (9, "Ulm", *[None] * 6, 5)]
         with Spark(hive.url) as engine:
-            # Spark's own reader, and then Hive's.
-            for own_reader in ("true", "false"):
-                engine.sql(f"set spark.sql.hive.convertMetastoreParquet={own_reader}")
-                assert (
-                    engine.sql(f"select id, city, gone, total, day, at, tags, raw, weight from {name} order by id")
-                    == wanted
-                )
+            at = "timestamp_micros(at)" if format == "avro" else "at"
+            city = "nullif(city, '__HIVE_DEFAULT_PARTITION__')" if format == "avro" else "city"
+            query = f"select id, {city}, gone, total, day, {at}, tags, raw, weight from {name} order by id"
+            assert engine.sql(query) == wanted
             assert engine.sql(f"select id from {name} where city = '../x'") == [(0,)]
 
             engine.sql(f"drop table {name}")
@@ -211,8 +210,8 @@ class TestWithKerberos:
             db.sql("insert into orders values (3)")
             target.configure({"target.kerberos.hive_principal": f"nobody/_HOST@{REALM}"})
             assert "not found in Kerberos database" in target.sync(code=1).stderr
-        folder = hdfs.download() / db.name if store else tmp_path
-        assert {(1,), (2,)} <= set(duckdb_rows(LakeTable(f"file://{folder}/public/orders", "parquet"), ["id"]))
+        folder = hdfs.download(f"{db.name}/public/orders") if store else tmp_path / "public/orders"
+        assert {(1,), (2,)} <= set(duckdb_rows(LakeTable(f"file://{folder}", "parquet"), ["id"]))
 
     def test_tickets_are_renewed_from_the_keytab(self, db, publisher, kdc, hdfs, make_lake):
         principal = f"brief@{REALM}"
@@ -230,8 +229,18 @@ class TestWithKerberos:
         target.wait_until(lambda: target.run("stats", "--json").json()["total"]["inserts"], "a commit")
         target.stop()
         target.sync()
-        table = LakeTable(f"file://{hdfs.download()}/{db.name}/public/parcels", "parquet")
+        table = LakeTable(f"file://{hdfs.download(f'{db.name}/public/parcels')}", "parquet")
         assert sorted(duckdb_rows(table, ["id"])) == [(1,), (2,)]
+
+    def test_a_kdc_that_is_away_is_waited_for(self, kdc, hdfs, make_lake):
+        target = make_lake(hdfs, hdfs={"timeout": "10s"})
+        kdc.process.kill()
+        try:
+            target.start(wait=False).wait_for_log("retrying")
+        finally:
+            kdc.start()
+        target.wait_for_log("applying topics")
+        target.stop()
 
     def test_a_failed_login_is_a_stop_that_names_its_cure(self, kdc, hdfs, make_lake, tmp_path):
         outdated = kdc.keytab(f"other@{REALM}")

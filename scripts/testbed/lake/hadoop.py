@@ -108,10 +108,10 @@ class Hdfs(_HadoopServer):
         """Leaves the file under the lease of a writer that has died."""
         self._run_client([*java.command("LeaveOpen", f"{java.hadoop()}:{self.conf_dir}/.", *self._options), url])
 
-    def download(self) -> Path:
-        """A copy of the lake, made by Hadoop's own client, for the engines that cannot read HDFS."""
+    def download(self, folder: str) -> Path:
+        """A copy of a folder of the lake, made by Hadoop's own client, for the engines that cannot read HDFS."""
         copy = scratch("from-hdfs") / "lake"
-        self.shell("-get", self.url, copy)
+        self.shell("-get", f"{self.url}/{folder}", copy)
         return copy
 
 

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use super::gssapi::Context;
 use crate::config::Kerberos;
 use crate::error::{Error, Result};
 
@@ -19,6 +20,11 @@ pub fn keytab(settings: &Kerberos, folder: &Path) -> Result<Option<String>> {
             "check target.kerberos.keytab, and who may read the file",
         )),
     }
+}
+
+/// Fails, with the library's reason, if the principal can get no ticket.
+pub fn require_ticket(principal: &str, keytab: Option<&str>) -> Result<()> {
+    Context::new(principal, Some(principal), keytab).map(drop).map_err(|message| explain(&message))
 }
 
 /// `message` is the library's.

@@ -8,6 +8,7 @@ mod commands;
 mod ddl;
 mod field;
 mod files;
+mod gssapi;
 mod hive;
 mod iceberg;
 mod index;

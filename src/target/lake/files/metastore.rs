@@ -46,7 +46,12 @@ pub fn register(workspace: &Workspace, settings_folder: &Path, state: &mut LakeS
 fn describe(workspace: &Workspace, table: &TableState, root: &str) -> HiveTable {
     let is_avro = workspace.target.format == LakeFormat::Avro;
     let column = |field: &Field| {
-        let scalar = if field.scalar == Scalar::Uuid && !is_avro { "binary".into() } else { field.scalar.hive_name() };
+        let scalar = match field.scalar {
+            Scalar::Uuid if !is_avro => "binary".into(),
+            // Hive's reader of Avro would take the microseconds for milliseconds.
+            Scalar::Timestamp | Scalar::TimestampTz if is_avro => "bigint".into(),
+            other => other.hive_name(),
+        };
         let name = if is_avro { names::avro(&field.name) } else { field.name.clone() };
         (name, if field.is_list() { format!("array<{scalar}>") } else { scalar })
     };

@@ -4,11 +4,11 @@ use std::collections::VecDeque;
 use std::io::{self, BufReader, ErrorKind, Read};
 use std::time::Duration;
 
-use super::gssapi::Context;
 use super::thrift::{self, Reply, Struct};
 use crate::cancel::Cancel;
 use crate::database::socket::{Host, Socket};
 use crate::error::{Error, Result};
+use crate::target::lake::gssapi::Context;
 use crate::target::lake::kerberos;
 
 /// A change of columns rewrites each partition's record before it is answered.

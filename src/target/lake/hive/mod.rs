@@ -3,7 +3,6 @@
 //! The metastore holds nothing that a commit depends on, and each call here can be repeated.
 
 mod connection;
-mod gssapi;
 mod table;
 mod thrift;
 

@@ -23,6 +23,8 @@ pub struct Hdfs {
     root: String,
     base: String,
     client: Client,
+    /// The principal, and its keytab.
+    login: Option<(String, Option<String>)>,
     timeout: Duration,
     runtime: Runtime,
 }
@@ -42,7 +44,8 @@ impl Hdfs {
         if let Some(user) = &settings.user {
             builder = builder.with_user(user);
         }
-        if let Some(keytab) = kerberos::keytab(&target.kerberos, folder)? {
+        let keytab = kerberos::keytab(&target.kerberos, folder)?;
+        if let Some(keytab) = &keytab {
             builder = builder.with_kerberos_keytab(keytab);
         }
         if let Some(principal) = &target.kerberos.principal {
@@ -52,7 +55,8 @@ impl Hdfs {
         let client = builder.with_config(properties).with_io_runtime(runtime.handle.clone()).build();
         let client = client.map_err(|failure| explain(&failure, "open", &place.root))?;
         let base = format!("/{}", place.prefix).trim_end_matches('/').into();
-        Ok(Self { root: place.root, base, client, timeout: settings.timeout, runtime })
+        let login = target.kerberos.principal.clone().map(|principal| (principal, keytab));
+        Ok(Self { root: place.root, base, client, login, timeout: settings.timeout, runtime })
     }
 
     fn whole(&self, path: &str) -> Result<String> {
@@ -61,7 +65,12 @@ impl Hdfs {
 
     fn attempt<T>(&self, work: impl Future<Output = hdfs_native::Result<T>>) -> Result<hdfs_native::Result<T>> {
         let late = || Error::retry(format!("{} has not answered within target.hdfs.timeout", self.root));
-        self.runtime.wait_for(self.timeout, work)?.ok_or_else(late)
+        let answer = self.runtime.wait_for(self.timeout, work)?.ok_or_else(late)?;
+        // The client does not say why it has no ticket.
+        if let (Err(HdfsError::NoSASLMechanism), Some((principal, keytab))) = (&answer, &self.login) {
+            kerberos::require_ticket(principal, keytab.as_deref())?;
+        }
+        Ok(answer)
     }
 
     fn run<T>(&self, verb: &str, whole: &str, work: impl Future<Output = hdfs_native::Result<T>>) -> Result<T> {
