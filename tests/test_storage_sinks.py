@@ -179,6 +179,19 @@ def test_connects_timestamp_is_an_instant_and_text_can_choose_the_folder(db, kaf
     assert path == "db.t/year=2024/month=02/day=02/hour=23/db.t+0+0000000000.avro"
     at = datetime(2024, 2, 3, 4, 5, 6, 789000, UTC)
     assert list(fastavro.reader(io.BytesIO(data))) == [{**payload, "at": at, "deep": '{"x":1}'}]
+    assert b"timestamp-millis" in data
+
+
+def test_microseconds_of_avro_are_not_cut_to_connects_timestamp(db, make_publisher, sink):
+    db.sql("create table t (id int primary key, at timestamptz)")
+    source = make_publisher({"formatter.layout": "row"})
+    source.catch_up()
+    db.sql("insert into t values (1, '1970-01-01 00:00:01.000001Z')")
+    source.catch_up()
+    target = sink("row", "avro", {})
+    target.catch_up()
+    [data] = target.files().values()
+    assert list(fastavro.reader(io.BytesIO(data))) == [{"id": 1, "at": 1_000_001}]
 
 
 def test_every_key_of_the_samples_gets_a_verdict_and_the_printed_settings_load(publisher, tmp_path):

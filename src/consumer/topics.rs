@@ -70,7 +70,11 @@ pub fn offsets_of_predecessor(cluster: &Cluster, consumer: &Consumer) -> Result<
     let entry = |((topic, number), next): ((&str, i32), Option<i64>)| {
         Some(((topic.to_owned(), number), (Progress { next: next?, position: None }, infos[topic].id.clone())))
     };
-    Ok(partitions.into_iter().zip(offsets).filter_map(entry).collect())
+    let found: Offsets = partitions.into_iter().zip(offsets).filter_map(entry).collect();
+    if !found.is_empty() {
+        tracing::info!("going on from the offsets of consumer group {name} in {} partition(s)", found.len());
+    }
+    Ok(found)
 }
 
 /// `away` is the time since the target had last read all that there was.

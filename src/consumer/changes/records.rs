@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use serde_json::Value as Json;
 
@@ -10,6 +11,7 @@ use super::row_reader::RowReader;
 use super::{connect_schema, inferred};
 use crate::config::Settings;
 use crate::error::Result;
+use crate::formatter::debezium::UTC_MICROS;
 use crate::formatter::decode::{Cell, Datum, cells, payload};
 use crate::model::{ColumnShape, Op, Origin, RowChange, TableName, TableShape, WHOLE_VALUE};
 use crate::registry::Registry;
@@ -102,26 +104,28 @@ fn as_text(record: &Datum<'_>) -> Datum<'static> {
 }
 
 fn reader(mut schema: Json, table: &TableName) -> Option<RowReader> {
-    forget_debeziums_names(&mut schema);
+    forget_other_types(&mut schema);
     let mut reader = connect_schema::reader(connect_schema::non_null(&schema), &schema, true)?;
     // Connect's own timestamp, which is the one that is left, counts from 1970 in UTC.
-    for column in &mut std::sync::Arc::make_mut(&mut reader.shape).columns {
+    for column in &mut Arc::make_mut(&mut reader.shape).columns {
         *column = ColumnShape::new(&column.name, &column.sql_type.replace("timestamp(3) without", "timestamp(3) with"));
     }
     Some(inferred::with_key(reader, table, &[]))
 }
 
-/// The sinks do not know them, and write the number or the text that is there.
-fn forget_debeziums_names(schema: &mut Json) {
-    let is_name = |key: &str, text: &Json| {
-        matches!(key, "name" | "connect.name") && text.as_str().is_some_and(|text| text.starts_with("io.debezium."))
+/// The sinks know neither Debezium's types nor Avro's microseconds, and write the number or the text that is there.
+fn forget_other_types(schema: &mut Json) {
+    let is_name = |key: &str, text: &Json| match (key, text.as_str()) {
+        ("name" | "connect.name", Some(name)) => name.starts_with("io.debezium.") || name == UTC_MICROS,
+        ("logicalType", Some(name)) => name.ends_with("-micros"),
+        _ => false,
     };
     match schema {
         Json::Object(members) => {
             members.retain(|key, text| !is_name(key, text));
-            members.values_mut().for_each(forget_debeziums_names);
+            members.values_mut().for_each(forget_other_types);
         }
-        Json::Array(items) => items.iter_mut().for_each(forget_debeziums_names),
+        Json::Array(items) => items.iter_mut().for_each(forget_other_types),
         _ => {}
     }
 }

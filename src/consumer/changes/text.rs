@@ -59,6 +59,9 @@ impl Form {
     #[inline]
     pub fn write(&self, kind: &ColumnType, value: &Datum<'_>, out: &mut String) -> Option<()> {
         match (self, value) {
+            (Self::Published, Datum::Clock(..)) if *kind == ColumnType::Long => {
+                write!(out, "{}", count(value)?).ok()?
+            }
             (Self::Published, _)
             | (Self::Decimal { .. }, Datum::Decimal { .. } | Datum::Numeral(_) | Datum::Integer(_)) => {
                 return write_source_text(kind, value, out);

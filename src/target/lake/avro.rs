@@ -88,20 +88,28 @@ pub fn scalar(out: &mut Vec<u8>, kind: Scalar, value: &[u8], is_iceberg: bool) {
     }
 }
 
-/// For a plain file.
-pub fn row_schema(table: &str, fields: &[Field]) -> Json {
+/// For a plain file. With `in_millis`, its timestamps count milliseconds.
+pub fn row_schema(table: &str, fields: &[Field], in_millis: bool) -> Json {
     let field = |field: &Field| {
-        let scalar = scalar_schema(field.scalar, None);
+        let scalar = match field.scalar {
+            Scalar::Timestamp | Scalar::TimestampTz if in_millis => {
+                json!({"type": "long", "logicalType": "timestamp-millis"})
+            }
+            other => scalar_schema(other, None),
+        };
         let kind = if field.is_list() { json!({"type": "array", "items": ["null", scalar]}) } else { scalar };
         json!({"name": names::avro(&field.name), "type": ["null", kind], "default": null})
     };
     json!({"type": "record", "name": names::avro(table), "namespace": "cdc", "fields": Vec::from_iter(fields.iter().map(field))})
 }
 
-pub fn row(out: &mut Vec<u8>, fields: &[Field], row: &[u8]) {
+pub fn row(out: &mut Vec<u8>, fields: &[Field], row: &[u8], in_millis: bool) {
     for (field, slot) in fields.iter().zip(record::slots(row)) {
         let one = |out: &mut Vec<u8>, slot: Slot<'_>| {
-            optional(out, slot.value(), |out, it| scalar(out, field.scalar, it, false))
+            optional(out, slot.value(), |out, it| match field.scalar {
+                Scalar::Timestamp | Scalar::TimestampTz if in_millis => long(out, record::int(it).div_euclid(1000)),
+                other => scalar(out, other, it, false),
+            })
         };
         match field.is_list() {
             true => optional(out, slot.value(), |out, elements| list(out, record::slots(elements), one)),

@@ -25,6 +25,8 @@ pub struct Workspace {
     /// The target's.
     pub name: String,
     pub target: Target,
+    /// The rows are Connect's records, whose timestamps count milliseconds. Those in Avro files then do so too.
+    pub in_millis: bool,
     pub store: Arc<dyn Store>,
     pub cancel: Cancel,
     pub memory: usize,
@@ -68,6 +70,7 @@ impl Workspace {
         Ok(Self {
             name: settings.name.clone(),
             target: target.clone(),
+            in_millis: settings.consumer.records,
             store: store::open(target, &settings.folder, cancel)?,
             cancel: cancel.clone(),
             memory: settings.memory_limit,

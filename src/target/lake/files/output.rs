@@ -16,6 +16,7 @@ use crate::target::lake::{parquet, record};
 pub struct Output {
     writer: Writer,
     rows: u64,
+    in_millis: bool,
     /// Of its first message and of its last.
     pub offsets: [i64; 2],
 }
@@ -31,7 +32,8 @@ impl Output {
         let writer = if workspace.target.format == LakeFormat::Avro {
             let (file, path) = workspace.scratch_file()?;
             Writer::Avro(
-                Container::new(file, &avro::row_schema(table, fields), &[]).map_err(|it| local_error(&path, &it))?,
+                Container::new(file, &avro::row_schema(table, fields, workspace.in_millis), &[])
+                    .map_err(|it| local_error(&path, &it))?,
                 path,
             )
         } else if workspace.target.format == LakeFormat::Json {
@@ -40,7 +42,7 @@ impl Output {
         } else {
             Writer::Parquet(parquet::Writer::new(workspace, fields)?.into())
         };
-        Ok(Self { writer, rows: 0, offsets: [0; 2] })
+        Ok(Self { writer, rows: 0, in_millis: workspace.in_millis, offsets: [0; 2] })
     }
 
     /// The row has its message's offset as a last cell.
@@ -51,7 +53,7 @@ impl Output {
             Writer::Parquet(writer) => writer.push(row),
             Writer::Json(file, path) => file.push(fields, row).map_err(|error| local_error(path, &error)),
             Writer::Avro(file, path) => {
-                file.push(|out| avro::row(out, fields, row)).map_err(|error| local_error(path, &error))
+                file.push(|out| avro::row(out, fields, row, self.in_millis)).map_err(|error| local_error(path, &error))
             }
         }
     }
