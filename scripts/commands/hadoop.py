@@ -13,7 +13,9 @@ def main() -> int:
     _, for_pytest = argparse.ArgumentParser(prog="scripts/hadoop", description=__doc__).parse_known_args()
     os.chdir(tools.CHECKOUT)
     tools.build()
-    return subprocess.call([sys.executable, "-m", "pytest", "tests/hadoop.py", *for_pytest])
+    return subprocess.call(
+        [sys.executable, "-m", "pytest", "tests/hadoop.py", "tests/classic_pipeline.py", *for_pytest]
+    )
 
 
 if __name__ == "__main__":
