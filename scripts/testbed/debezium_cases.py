@@ -213,7 +213,7 @@ def _without_clocks(text: str, same_log: bool) -> str:
     text = re.sub(r'"iodebeziumsnapshot":"(first|last)\w*"', '"iodebeziumsnapshot":"true"', text)
     if not same_log:
         text = re.sub(
-            r'"(time|iodebezium(ts[mun]s|txId|lsn|file|pos|gtid|thread))":("[^"]*"|null)', r'"\1":<log>', text
+            r'"(time|iodebezium(ts[mun]s|txId|lsn|file|pos|gtid|thread|serverid))":("[^"]*"|null)', r'"\1":<log>', text
         )
         text = re.sub(r'"id":"name:.*?","source"|"iodebeziumsequence":"\[.*?\]"', "<log>", text)
         text = re.sub(r'"(ts_[mun]s|txId|lsn|__source_ts_ms|__position)":(\d+|null)', r'"\1":<log>', text)
