@@ -49,7 +49,7 @@ fn describe(workspace: &Workspace, table: &TableState, root: &str) -> HiveTable 
         let scalar = match field.scalar {
             Scalar::Uuid if !is_avro => "binary".into(),
             // Hive's reader of Avro would take the microseconds for milliseconds.
-            Scalar::Timestamp | Scalar::TimestampTz if is_avro => "bigint".into(),
+            Scalar::Timestamp | Scalar::TimestampTz if is_avro && !workspace.in_millis => "bigint".into(),
             other => other.hive_name(),
         };
         let name = if is_avro { names::avro(&field.name) } else { field.name.clone() };
