@@ -25,6 +25,7 @@ SETTINGS = {
     "iceberg.catalog.type": "hadoop",
     "iceberg.control.commit.interval-ms": "2000",
     "key.converter": "org.apache.kafka.connect.storage.StringConverter",
+    "value.converter": debezium.JSON_CONVERTER,
     "value.converter.schemas.enable": "false",
     "consumer.override.isolation.level": "read_committed",
     "consumer.override.max.poll.records": "5000",
@@ -33,7 +34,7 @@ SETTINGS = {
 
 
 def worker(kafka: Kafka) -> debezium.Connect:
-    parts = [f"org.apache.iceberg:iceberg-{part}:{ICEBERG}" for part in ("kafka-connect", "parquet")]
+    parts = [f"org.apache.iceberg:iceberg-{part}:{ICEBERG}" for part in ("kafka-connect", "parquet", "orc")]
     plugin = scratch("plugins") / "iceberg"
     plugin.mkdir()
     for class_path in (java.hadoop(), tools.jars("iceberg-sink", *parts)):
@@ -62,10 +63,10 @@ def append(connect: debezium.Connect, publisher: Publisher, rows: int) -> Run:
     Path(f"/proc/{connect.pid}/clear_refs").write_text("5")
     cpu_before = cpu_seconds(connect.pid)
     connect.create(name, {**SETTINGS, **own, "iceberg.control.topic": control})
-    connect.process.wait_until(table.exists, "the sink's table")
     began = checked = time.monotonic()
     while _rows(table) < rows:
         time.sleep(0.05)
+        began = began if table.exists() else time.monotonic()
         if time.monotonic() > checked + 2:
             connect.check(name)
             checked = time.monotonic()
