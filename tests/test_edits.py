@@ -46,6 +46,14 @@ def test_an_edit_waits_for_a_restart_and_a_typo_blocks_no_command(db, make_publi
     assert "nothing was restarted" in publisher.run("restart", code=2).stderr
 
     publisher.configure({"table": []})
+    fit = publisher.config.read_text()
+    for unfit in (
+        fit.replace(f":{publisher.http_port}", f":{db.server.port}"),
+        fit + '[log]\ndir = "/dev/null/logs"\n',
+    ):
+        publisher.config.write_text(unfit)
+        assert "nothing was restarted: cannot" in publisher.run("restart", code=1).stderr
+    publisher.config.write_text(fit)
     assert publisher.run("restart", "--json").json()["pid"] == pid
     assert "waiting" not in publisher.run("config", "--json").json()
     db.sql("insert into t values (1)")

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import requests
 from confluent_kafka import Producer
 
 LARGE = "(select string_agg(md5(n::text), '') from generate_series(1, 4096) n)"
@@ -47,7 +48,10 @@ def test_each_verdict(db, kafka, make_publisher):
     assert text.startswith("public.orders id=7: EQUAL: ") and 'state="paid"\n' in text
 
     assert [op for op, _ in changes(explain(publisher, "public.orders", '{"id":8}'))] == ["insert", "delete"]
-    assert verdict(publisher, "public.orders", "-5") == "equal: neither the table nor the topic has such a row"
+    assert (
+        verdict(publisher, "public.orders", "-5")
+        == "equal: neither the table nor the topic has a row whose key is spelled so"
+    )
     assert verdict(publisher, "public.orders", "110") == 'filtered: `where = "id < 100"` does not hold for it'
     assert verdict(publisher, "public.tmp", "1") == 'filtered: the table is left out: reader.exclude has "public.tmp*"'
     assert 'reader.mode = "realtime"' in verdict(publisher, "public.orders", "1")
@@ -134,3 +138,37 @@ def test_what_a_database_and_a_lake_have(mysql_db, make_publisher, make_target, 
     for service, written in ((target, "public.t (mirror)"), (lake, f"{table} (mirror)")):
         listed = {it["table"]: it for it in service.run("tables", "--json").json()["tables"]}
         assert (listed[table]["target_table"], listed[table]["topics"]) == (written, [publisher.topic(table)])
+
+
+def test_a_rule_is_blamed_only_for_what_it_drops_and_only_the_settings_in_force_count(db, make_publisher):
+    publisher = make_publisher({"table": [{"match": "public.t", "skip": ["delete"], "when_changed": ["a"]}]})
+    db.sql("create table t (id numeric(4,1) primary key, a int, b int); alter table t replica identity full")
+    publisher.catch_up()
+    db.sql("insert into t select n, 0, 0 from generate_series(1, 3) n")
+    publisher.catch_up()
+    db.sql("delete from t where id = 1; update t set b = 1 where id = 2; update t set a = 1 where id = 3")
+    db.sql("insert into t values (4)")
+    publisher.run("checkpoint", "reset", "--from", "now", "--yes")
+    publisher.start()
+    assert verdict(publisher, "public.t", "1").endswith("`skip` leaves out deletes")
+    assert verdict(publisher, "public.t", "2").endswith("`when_changed` leaves out updates of these columns")
+    assert [explain(publisher, "public.t", key, code=3)["verdict"] for key in "34"] == ["different"] * 2
+    assert "cannot hold that value" in publisher.run("explain", "public.t", "2.04", code=2).stderr
+    publisher.configure({"connector.topic": "{name}.other"})
+    assert "could be wrong: connector.topic" in publisher.run("explain", "public.t", "2", code=2).stderr
+
+
+def test_a_value_stays_hidden_under_its_earlier_names(db, make_publisher):
+    publisher = make_publisher({"http.rows": True, "http.console_password": "a console password"})
+    db.sql("create table a (id int primary key, card text); create table b (id int primary key, card text)")
+    publisher.catch_up()
+    db.sql("insert into a values (1, 'SECRET'); insert into b values (1, 'SECRET')")
+    publisher.catch_up()
+    db.sql("alter table a rename card to pan; alter table b rename to c")
+    rules = [{"match": "public.a", "mask": {"pan": "null"}}, {"match": "public.c", "mask": {"card": "null"}}]
+    publisher.configure({"table": rules}).start()
+    assert "SECRET" not in publisher.run("explain", "public.a", "1", code=None).stdout
+    for table in "ab":
+        asked = {"json": {"topic": publisher.topic(table)}, "headers": {"Authorization": "Bearer a console password"}}
+        page = requests.post(f"{publisher.http_url}/console/messages", timeout=30, **asked)
+        assert page.json()["messages"] and "SECRET" not in page.text

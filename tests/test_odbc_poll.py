@@ -27,7 +27,13 @@ def source(request, make_db, make_publisher, tmp_path):
         else:
             db = request.getfixturevalue("make_mysql_db")() if kind == "mariadb" else make_db()
         url = odbc_url(db) + (";cdcDialect=generic" if kind == "generic" else "")
-        own = {"reader.url": url, "reader.method": "poll", "reader.mode": "full", "formatter.encoding": "json", "poll.delay": "0s"}
+        own = {
+            "reader.url": url,
+            "reader.method": "poll",
+            "reader.mode": "full",
+            "formatter.encoding": "json",
+            "poll.delay": "0s",
+        }
         return db, make_publisher({**own, "snapshot.chunk_rows": 100, **settings}, db=db)
 
     return make

@@ -64,6 +64,8 @@ def test_a_snapshot_can_be_waited_for_whether_or_not_the_publisher_runs(db, make
     publisher.start()
     assert len(publisher.messages(settle=False)) == 1200
     publisher.run("snapshot", "--wait", "public.t")
+    failed = publisher.run("snapshot", "--wait", "public.t", "--where", "1 / (id - 1) > 0", code=1)
+    assert "has been given up" in failed.stderr
     publisher.kill()
     assert len(publisher.messages(settle=False)) == 2400
 
@@ -84,3 +86,16 @@ def test_reports_on_many_tables_are_short_and_begin_with_what_matters(db, make_p
     assert re.search(r"\nTABLE .*\npublic.t9 .*\npublic.t8 ", report) and re.search(r"\nAUDIT .*\npublic.t9 ", report)
     assert "\n40 finished" in report and report.count("\n") < 70
     assert publisher.run("stats", "--all").stdout.count("\npublic.t") == 3 * 40
+
+
+def test_a_new_dead_letter_ends_the_acknowledgement(db, publisher, make_target, make_db):
+    target = make_target(publisher, make_db(), {"target.on_error": "dead-letter"})
+    db.sql("create table t (id int primary key)")
+    target.copy.sql("create table t (id int primary key check (id > 0))")
+    publisher.start()
+    target.start()
+    for id in (-1, -2):
+        db.sql(f"insert into t values ({id})")
+        wait_until(lambda: "cdc_rejected" in target.run("status", code=None).stdout, "the warning")
+        target.run("acknowledge", "cdc_rejected")
+        target.run("status")

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Exit, terminal};
-use crate::config::Source;
+use crate::config::{Settings, Source, differences};
 use crate::control::{self, Request};
 use crate::error::Result;
 
@@ -29,4 +29,12 @@ pub fn run(source: &Source, args: Args) -> Result<Exit> {
         terminal::print(effective)?;
     }
     Ok(Exit::DONE)
+}
+
+/// The keys that decide what is published and where, and that a running instance has other values for.
+pub fn not_in_force(settings: &Settings) -> Vec<String> {
+    const OTHERS: [&str; 8] = ["status", "log", "http", "retry", "audit", "snapshot", "memory_limit", "poll"];
+    let in_force = control::ask(&settings.state_dir(), &Request::Settings, Some(TIMEOUT)).ok().flatten();
+    let keys = in_force.iter().flat_map(|values| differences(values, &settings.shown())).map(|it| it.key);
+    keys.filter(|key| !OTHERS.contains(&key.split('.').next().unwrap_or_default())).collect()
 }

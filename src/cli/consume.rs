@@ -60,7 +60,7 @@ pub fn run(source: &Source, args: Args) -> Result<Exit> {
     if !states.is_empty() && !follow {
         choose(&args.tables, states.keys().cloned().collect())?;
     }
-    let filter = Filter::new((!args.key.is_empty()).then_some(KeyQuery(args.key)), args.tables, &states);
+    let mut filter = Filter::new((!args.key.is_empty()).then_some(KeyQuery(args.key)), args.tables, &states);
     let selection = if args.topics.is_empty() && settings.target.is_some() {
         return Err(Error::settings("a target publishes nothing", "name the topics to print"));
     } else if args.topics.is_empty() && !follow && !filter.topics().is_empty() {
@@ -92,6 +92,11 @@ pub fn run(source: &Source, args: Args) -> Result<Exit> {
         Ok(if left == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
     });
     out.flush().map_err(terminal::write_failed)?;
+    if filter.key.is_some() && outcome.is_ok() && left == args.max.unwrap_or(u64::MAX) {
+        terminal::remark(
+            "no message has this key, as `consume` prints keys; `explain` also finds rows in messages without one",
+        );
+    }
     match outcome {
         // A signal is the way to end following, but it cuts a bounded read short.
         Err(error) if !(follow && error.kind == Kind::Cancelled) => Err(error),

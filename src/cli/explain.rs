@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::config::not_in_force;
 use super::{Exit, signals, terminal};
 use crate::apply;
 use crate::config::{Pattern, Source};
@@ -60,6 +61,14 @@ pub fn run(source: &Source, args: Args) -> Result<Exit> {
     };
     for path in args.targets {
         targets.push(file(path).load().and_then(|target| apply::section(&target).map(drop).map(|()| target))?);
+    }
+    if let Some((name, keys)) =
+        targets.iter().chain([&settings]).map(|it| (&it.name, not_in_force(it))).find(|it| !it.1.is_empty())
+    {
+        return Err(Error::settings(
+            format!("{name} runs with other settings than these, so the answer could be wrong: {}", keys.join(", ")),
+            "run `cdcPublisher restart`, undo the edit, or pass the --set that it was started with; its console has those in force",
+        ));
     }
     // The answer comes sooner if the publisher writes its checkpoint now.
     let flush = Request::for_job(&TableRequest::Flush);

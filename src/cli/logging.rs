@@ -31,13 +31,18 @@ pub fn to_stderr(log: &Log) -> MultiProgress {
 
 /// Logs to rotating files. Standard error follows them, so that the last words of a crash are there too.
 pub fn to_file(instance: &Instance) -> Result<()> {
-    let (path, log) = (file_path(instance), &instance.log);
-    let file = fs::create_dir_all(&log.dir).and_then(|()| open(&path)).map_err(|error| {
-        Error::stop(format!("cannot write {}: {error}", path.display()), "set log.dir to a folder that can be written")
-    })?;
+    let ((path, file), log) = (open_file(instance)?, &instance.log);
     let rotating = Rotating { path, file, max_size: log.max_size, keep: log.keep };
     install(log, BoxMakeWriter::new(Mutex::new(rotating)), false);
     Ok(())
+}
+
+pub fn open_file(instance: &Instance) -> Result<(PathBuf, File)> {
+    let path = file_path(instance);
+    let file = fs::create_dir_all(&instance.log.dir).and_then(|()| open(&path)).map_err(|error| {
+        Error::stop(format!("cannot write {}: {error}", path.display()), "set log.dir to a folder that can be written")
+    })?;
+    Ok((path, file))
 }
 
 pub fn file_path(instance: &Instance) -> PathBuf {

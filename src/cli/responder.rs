@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use serde_json::{Value, json};
 
+use super::logging;
 use crate::cancel::locked;
 use crate::check::{self, Severity};
 use crate::config::Source;
@@ -11,6 +12,7 @@ use crate::control::{self, AcknowledgedFile, Request};
 use crate::error::{Error, Kind, Result};
 use crate::service::{Job, LiveSettings, Shutdown};
 use crate::stats::{Acknowledgements, Stats};
+use crate::web;
 
 pub struct Responder<J> {
     job: Arc<J>,
@@ -96,6 +98,12 @@ impl<J: Job> Responder<J> {
                 "undo that edit; or run `cdcPublisher stop`, and start the new service",
             ));
         }
+        let in_force = self.settings.get();
+        let has_other_file = saved.log != in_force.log
+            && (saved.log.file.is_some() || logging::file_path(&(&*in_force).into()).exists());
+        let log = || if has_other_file { logging::open_file(&(&saved).into()).map(drop) } else { Ok(()) };
+        let usable = web::require_usable(&saved.http, in_force.http.listen.address()).and_then(|()| log());
+        usable.map_err(|error| error.context("nothing was restarted"))?;
         let findings = if force { Vec::new() } else { check::run(&saved, &[]).list };
         findings.into_iter().find(|finding| finding.severity == Severity::Error).map_or(Ok(()), |first| {
             let kind = if first.in_settings { Kind::Settings } else { Kind::Stop };

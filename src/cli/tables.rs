@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use super::config::not_in_force;
 use super::{Exit, report, signals, stats, terminal};
 use crate::config::{Pattern, Source};
 use crate::control;
@@ -26,7 +27,14 @@ pub struct Args {
 }
 
 pub fn run(source: &Source, args: Args) -> Result<Exit> {
-    let mut all = tables::list(&source.load()?, &signals::cancel_on_signal()?)?;
+    let settings = source.load()?;
+    let (mut all, waiting) = (tables::list(&settings, &signals::cancel_on_signal()?)?, not_in_force(&settings));
+    if !waiting.is_empty() {
+        terminal::remark(format_args!(
+            "warning: this list follows settings that are not in force: {}",
+            waiting.join(", ")
+        ));
+    }
     if let Some(pattern) = args.tables.iter().find(|pattern| !all.iter().any(|it| pattern.matches(&it.name))) {
         return Err(Error::settings(format!("\"{pattern}\" matches no table"), "leave it out, to see all tables"));
     }
@@ -35,7 +43,8 @@ pub fn run(source: &Source, args: Args) -> Result<Exit> {
     all.retain(|it| args.tables.is_empty() || args.tables.iter().any(|pattern| pattern.matches(&it.name)));
     all.retain(|it| !args.troubled || it.state.is_trouble());
     if args.json {
-        return terminal::print_json(&json!({"running": view.is_ok(), "tables": all})).map(|()| Exit::DONE);
+        return terminal::print_json(&json!({"running": view.is_ok(), "not_in_force": waiting, "tables": all}))
+            .map(|()| Exit::DONE);
     }
     let heading = ["TABLE", "STATE", "TOPIC", "INSERTS", "UPDATES", "DELETES", "SNAPSHOT", "LAST AUDIT", "NOTE"];
     let rows: Vec<_> = [heading.map(String::from).to_vec()].into_iter().chain(all.iter().map(row)).collect();

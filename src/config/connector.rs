@@ -64,7 +64,7 @@ pub struct Connector {
     /// `{name}.dead-letter` in its place.
     #[serde(default)]
     pub on_oversize: OnOversize,
-    /// What to do about a table that cannot be published. With `set-quarantined` the other tables go on, `status` is
+    /// What to do about a table that cannot be published. With `set-aside` the other tables go on, `status` is
     /// critical, and `snapshot TABLE` brings the table back.
     #[serde(default)]
     pub on_table_error: OnTableError,

@@ -63,6 +63,7 @@ pub use database::{ConnectionSettings, database_in};
 pub use database_kind::DatabaseKind;
 pub use date_pattern::{DatePart, DatePattern};
 pub use debezium::{Booleans, CloudEvents, ColumnHash, ColumnLength, Debezium, TakeOver};
+pub use difference::differences;
 pub use effective::Effective;
 pub use formatter::Formatter;
 pub use import::Verdict;

@@ -1,11 +1,11 @@
 //! Picks messages by their key or their table.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::{Decoder, KeyQuery};
 use crate::config::Pattern;
 use crate::error::Result;
-use crate::formatter::decode::table_of;
+use crate::formatter::decode::{payload, table_of};
 use crate::kafka::Record;
 use crate::model::{TableName, TableState};
 
@@ -17,6 +17,15 @@ pub struct Filter {
     topics: BTreeMap<String, bool>,
     /// As Informatica's layouts name the tables.
     labels: BTreeSet<String>,
+    partitions: HashMap<(String, i32), Seen>,
+}
+
+/// What has been taken of one partition.
+#[derive(Default)]
+struct Seen {
+    has_key: bool,
+    /// A tombstone may name no table, and follows its delete.
+    was_last_of_table: bool,
 }
 
 impl Filter {
@@ -32,7 +41,7 @@ impl Filter {
         let shared = topics_of(&others);
         let topics = topics_of(&wanted).into_iter().map(|topic| (topic.clone(), shared.contains(&topic))).collect();
         let labels = wanted.iter().map(|(name, _)| format!("{}_{}", name.schema, name.table)).collect();
-        Self { key, tables, topics, labels }
+        Self { key, tables, topics, labels, partitions: HashMap::new() }
     }
 
     /// Empty if they are not known.
@@ -40,18 +49,27 @@ impl Filter {
         self.topics.keys().cloned().collect()
     }
 
-    pub fn takes(&self, record: &Record, decoder: &mut Decoder) -> Result<bool> {
+    /// A truncate counts among the messages of the keys before it.
+    pub fn takes(&mut self, record: &Record, decoder: &mut Decoder) -> Result<bool> {
         let is_of_table = self.tables.is_empty() || self.topics.get(record.topic()) == Some(&false);
         if is_of_table && self.key.is_none() {
             return Ok(true);
         }
         let headers: Vec<_> = record.headers().collect();
-        let message = decoder.parts(record.key(), record.value().filter(|_| !is_of_table), &headers)?;
+        let value = record.value().filter(|_| !is_of_table || record.key().is_none());
+        let message = decoder.parts(record.key(), value, &headers)?;
         let is_wanted = |label: &str| {
             let mut names = label.match_indices('.').map(|(at, _)| TableName::new(&label[..at], &label[at + 1..]));
             self.labels.contains(label) || names.any(|name| self.tables.iter().any(|pattern| pattern.matches(&name)))
         };
-        Ok(self.key.as_ref().is_none_or(|key| key.matches(&message.key))
-            && (is_of_table || table_of(&message).is_some_and(|label| is_wanted(&label))))
+        let truncated = ["cdc.truncate", "cdc_truncate"].iter().find_map(|name| message.key[name].as_str());
+        let is_truncate = truncated.is_some() || payload(&message.value)["op"].as_str() == Some("t");
+        let seen = self.partitions.entry((record.topic().into(), record.partition())).or_default();
+        let named = table_of(&message).map(|label| is_wanted(&label));
+        seen.was_last_of_table = is_of_table || named.unwrap_or(record.value().is_none() && seen.was_last_of_table);
+        let has_key =
+            self.key.as_ref().is_none_or(|key| if is_truncate { seen.has_key } else { key.matches(&message.key) });
+        seen.has_key |= has_key && seen.was_last_of_table;
+        Ok(has_key && seen.was_last_of_table)
     }
 }

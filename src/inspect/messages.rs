@@ -9,12 +9,12 @@ use serde_json::json;
 
 use super::tables::Entry;
 use crate::cancel::TICK;
-use crate::config::Settings;
+use crate::config::{Settings, TableBlock};
 use crate::consumer::{Decoder, Filter, KeyQuery, Selection};
 use crate::error::{Error, Result};
 use crate::formatter::decode::{LayoutDecoder, table_of};
 use crate::kafka::{Cluster, Isolation, Place, Record};
-use crate::model::TableName;
+use crate::model::{Table, TableName};
 use crate::registry::Registry;
 use crate::verify::Hidden;
 
@@ -97,10 +97,10 @@ pub fn read(
     next.resize(ends.len(), 0);
     next.iter_mut().zip(firsts).for_each(|(next, first)| *next = first.max(*next));
 
-    let filter = Filter::new(query.key.clone().map(|key| KeyQuery(vec![key])), Vec::new(), &BTreeMap::new());
+    let mut filter = Filter::new(query.key.clone().map(|key| KeyQuery(vec![key])), Vec::new(), &BTreeMap::new());
     let own = settings.target.is_none().then(|| Selection::published_by(settings.for_formatter(), &settings.outbox));
-    let writers: Vec<_> =
-        tables.iter().filter(|it| it.topics.iter().any(|own| own == topic)).map(|it| &it.name).collect();
+    let writers = tables.iter().filter(|it| it.topics.iter().any(|own| own == topic));
+    let writers: Vec<_> = writers.filter_map(|it| it.described.as_deref()).collect();
     let (mut messages, mut is_at_end, mut decoder) = (Vec::new(), true, Decoder::new(registry.clone()));
     if next.iter().zip(&ends).any(|(next, end)| next < end) {
         let (mut reader, began) = (cluster.reader(Isolation::Committed)?, Instant::now());
@@ -125,7 +125,7 @@ pub fn read(
 }
 
 /// A message may be older than its table's hiding rules, so they are applied again.
-fn show(record: &Record, decoder: &mut Decoder, settings: &Settings, writers: &[&TableName]) -> Result<Shown> {
+fn show(record: &Record, decoder: &mut Decoder, settings: &Settings, writers: &[&Table]) -> Result<Shown> {
     let time = record.timestamp().and_then(|millis| Timestamp::from_millisecond(millis).ok());
     let (partition, offset) = (record.partition(), record.offset());
     let mut shown = Shown { partition, offset, time, table: None, op: None, key: None, value: None, note: None };
@@ -136,25 +136,20 @@ fn show(record: &Record, decoder: &mut Decoder, settings: &Settings, writers: &[
     let (whole, headers) = (decoder.decode(record)?, Vec::from_iter(record.headers()));
     let message = decoder.parts(record.key(), record.value(), &headers)?;
     let label = table_of(&message);
-    let is_named = |it: &&&TableName| {
-        label.as_deref().is_some_and(|label| label == it.to_string() || label == format!("{}_{}", it.schema, it.table))
+    let is_named = |TableName { schema, table }: &TableName| match label.as_deref() {
+        Some(label) => [".", "_"].iter().any(|mark| label == format!("{schema}{mark}{table}")),
+        None => writers.len() == 1,
     };
-    let table = writers.iter().find(is_named).or(writers.first().filter(|_| writers.len() == 1)).map(|&it| it.clone());
-    let table =
-        table.or_else(|| label.as_deref()?.split_once('.').map(|(schema, table)| TableName::new(schema, table)));
-    let layout = table.as_ref().map_or(settings.formatter.layout, |table| settings.table(table).layout);
+    let table = writers.iter().find(|it| is_named(&it.name));
+    let layout = table.map_or(settings.formatter.layout, |table| settings.table(&table.name).layout);
     let decoder = LayoutDecoder::new(layout, &settings.debezium);
     let change = decoder.change(&message);
-    (shown.table, shown.op) =
-        (table.as_ref().map(TableName::to_string), change.as_ref().map(|change| change.op.name()));
-    let hides =
-        |it: &crate::config::TableBlock| !it.mask.is_empty() || it.columns.is_some() || it.exclude_columns.is_some();
+    (shown.table, shown.op) = (table.map(|it| it.name.to_string()), change.as_ref().map(|change| change.op.name()));
+    let hides = |it: &TableBlock| !it.mask.is_empty() || it.columns.is_some() || it.exclude_columns.is_some();
     let has_notices = record.topic() == settings.dead_letter_topic();
-    let withheld = Some(
-        "Its table has rules that hide columns, and it cannot be read as a row. `cdcPublisher consume` prints it"
-            .into(),
-    );
-    match (table.filter(|_| !has_notices).map(|table| Hidden::new(&table, settings)), change) {
+    let withheld =
+        Some("Rules that hide columns may hold for it, and cannot be applied. `cdcPublisher consume` prints it".into());
+    match (table.map(|table| Hidden::new(table, settings)), change) {
         (Some(hidden), Some(change)) if !hidden.hides_nothing() => {
             let [key, before, after] =
                 [decoder.key(&message), change.before, change.after].map(|row| row.map(|row| hidden.row(&row)));
@@ -167,6 +162,7 @@ fn show(record: &Record, decoder: &mut Decoder, settings: &Settings, writers: &[
         (Some(hidden), None) if !hidden.hides_nothing() => shown.note = withheld,
         (None, change)
             if !has_notices
+                && settings.target.is_none()
                 && settings.table_blocks.iter().any(hides)
                 && change.as_ref().is_none_or(|it| it.before.is_some() || it.after.is_some()) =>
         {

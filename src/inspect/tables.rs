@@ -1,6 +1,7 @@
 //! Every table, and what becomes of it.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 use serde::Serialize;
 
@@ -10,7 +11,7 @@ use crate::config::Settings;
 use crate::consumer::topics;
 use crate::error::{Kind, Result};
 use crate::kafka::Cluster;
-use crate::model::{TableName, TableState};
+use crate::model::{Table, TableName, TableState};
 use crate::publish::Requirements;
 use crate::stats::{AuditView, SnapshotView, Traffic, View};
 use crate::target::in_own_words;
@@ -57,6 +58,9 @@ impl State {
 pub struct Entry {
     #[serde(skip)]
     pub name: TableName,
+    /// For a table that the publisher's settings take in.
+    #[serde(skip)]
+    pub described: Option<Arc<Table>>,
     pub table: String,
     pub state: State,
     /// Why it is in that state.
@@ -74,7 +78,18 @@ pub struct Entry {
 impl Entry {
     fn new(name: &TableName, (state, reason): (State, Option<String>), topics: Vec<String>) -> Self {
         let (table, target_table, traffic, snapshot, audit) = (name.to_string(), None, None, None, None);
-        Self { name: name.clone(), table, state, reason, topics, target_table, traffic, snapshot, audit }
+        Self {
+            name: name.clone(),
+            described: None,
+            table,
+            state,
+            reason,
+            topics,
+            target_table,
+            traffic,
+            snapshot,
+            audit,
+        }
     }
 }
 
@@ -97,8 +112,9 @@ fn of_publisher(settings: &Settings, cluster: &Cluster) -> Result<Vec<Entry>> {
         (all, chosen) => all.into_iter().chain(chosen).flat_map(|inventory| inventory.tables),
     };
     let mut hindrances: BTreeMap<_, _> = found.map(|table| (table.name, table.hindrance.map(String::from))).collect();
-    let mut topics = HashMap::new();
+    let (mut topics, mut described) = (HashMap::new(), HashMap::new());
     for table in source.describe(settings, cluster.cancel())? {
+        described.insert(table.name.clone(), table.clone());
         let hindrance = hindrances.entry(table.name.clone()).or_default();
         match Requirements::of(&table, settings) {
             Ok(needed) => {
@@ -122,7 +138,7 @@ fn of_publisher(settings: &Settings, cluster: &Cluster) -> Result<Vec<Entry>> {
         let audit = known.filter(|state| state.followed).map(|state| AuditView::of(&name, state, false));
         let state = state_of(settings.reader.rule_against(&name), known, hindrance);
         own.retain(|_| state.0 != State::Unpublished);
-        Entry { audit, ..Entry::new(&name, state, own) }
+        Entry { audit, described: described.remove(&name), ..Entry::new(&name, state, own) }
     };
     Ok(hindrances.into_iter().map(entry).collect())
 }

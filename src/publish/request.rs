@@ -103,6 +103,8 @@ fn unfinished(tables: &[TableName], states: &TableStates) -> Result<Vec<TableNam
     if let Some(table) = tables.iter().find(|table| !states.get(table).is_some_and(TableState::is_published)) {
         let cause = format!("{table} has stopped being published before its snapshot had finished");
         return Err(Error::stop(cause, format!("`cdcPublisher tables {}` says why", table.shell_word())));
+    } else if let Some((table, cause)) = tables.iter().find_map(|it| Some((it, states.get(it)?.given_up.as_ref()?))) {
+        return Err(Error::stop(format!("the snapshot of {table} has been given up: {cause}"), "correct --where"));
     }
     Ok(tables.iter().filter(|table| states.get(table).is_some_and(|state| state.snapshot.is_some())).cloned().collect())
 }

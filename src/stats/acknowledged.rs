@@ -27,6 +27,13 @@ impl Stats {
         all.extend(until.map(|until| (id.to_owned(), until)));
     }
 
+    /// For a warning that now stands for more, in the same words.
+    pub fn renew_notice(&self, key: &str) {
+        let mut inner = self.lock();
+        let notice = inner.notices.get(key).cloned();
+        notice.iter().for_each(|notice| inner.drop_acknowledgement(notice));
+    }
+
     pub fn acknowledgements(&self) -> Acknowledgements {
         let (all, now) = (&mut self.lock().acknowledgements, Timestamp::now());
         all.retain(|_, until| *until > now);

@@ -5,18 +5,21 @@ use serde_json::{Map, Value as Json};
 use crate::config::{Mask, Settings, TableSettings};
 use crate::formatter::decode::Cell;
 use crate::formatter::{debezium, field_name};
-use crate::model::{TableName, is_spelled_like};
+use crate::model::{Table, is_spelled_like};
 
 const MASKED: &str = "(masked)";
 
 pub struct Hidden {
     own: TableSettings,
+    columns: Vec<String>,
     style: crate::config::Debezium,
 }
 
 impl Hidden {
-    pub fn new(table: &TableName, settings: &Settings) -> Self {
-        Self { own: settings.table(table), style: settings.debezium.clone() }
+    /// `table` is as the database has it now.
+    pub fn new(table: &Table, settings: &Settings) -> Self {
+        let columns = table.columns.iter().map(|column| column.name.clone()).collect();
+        Self { own: settings.table(&table.name), columns, style: settings.debezium.clone() }
     }
 
     pub fn hides_nothing(&self) -> bool {
@@ -35,7 +38,10 @@ impl Hidden {
     /// None if the field is left out.
     pub fn value(&self, field: &str, value: Json) -> Option<Json> {
         let (own, is_it) = (&self.own, |column: &String| self.names(column, field));
-        let is_listed = own.columns.as_ref().is_none_or(|columns| columns.iter().chain(own.add.keys()).any(is_it));
+        // A field that no column has now may be a hidden one's, under an earlier name.
+        let is_among = |columns: &[String]| columns.iter().chain(own.add.keys()).any(is_it);
+        let is_listed =
+            self.hides_nothing() || (is_among(&self.columns) && own.columns.as_deref().is_none_or(is_among));
         let is_digest = |text: &str| text.len() == 64 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
         let masked = match (own.mask.iter().find(|(column, _)| is_it(column)).map(|(_, mask)| mask), value) {
             (None, value) | (_, value @ Json::Null) => value,

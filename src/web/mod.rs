@@ -13,7 +13,7 @@ use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
-pub use server::{Server, serve};
+pub use server::{Server, require_usable, serve};
 
 /// In the form of the registry's errors.
 fn error_response(status: StatusCode) -> Response {

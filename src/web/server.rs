@@ -28,7 +28,7 @@ use super::access::{self, Access};
 use super::connections::{Connections, Grace};
 use super::error_response;
 use super::tls::Tls;
-use crate::config::Http;
+use crate::config::{Http, Listen};
 use crate::error::{Error, Result};
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
@@ -49,9 +49,7 @@ pub struct Server {
 
 pub fn serve(address: &str, settings: &Http, routes: Router) -> Result<Server> {
     let tls = Tls::load(settings)?;
-    let failed = |error: io::Error| {
-        Error::stop(format!("cannot listen on {address}: {error}"), r#"set http.listen to a free port, or to "off""#)
-    };
+    let failed = |error| cannot_listen(address, &error);
     let listener = TcpListener::bind(address).map_err(failed)?;
     let access = Access::new(settings);
     if !listener.local_addr().map_err(failed)?.ip().is_loopback() {
@@ -69,6 +67,22 @@ pub fn serve(address: &str, settings: &Http, routes: Router) -> Result<Server> {
         .layer(middleware::from_fn_with_state(Arc::new(access), access::admit))
         .layer(middleware::from_fn(limit));
     start(listener, tls, routes).map_err(failed)
+}
+
+/// Fails as `serve` would. `in_use` is the address that this process listens on already.
+pub fn require_usable(settings: &Http, in_use: Option<&str>) -> Result<()> {
+    let Some(address) = settings.listen.address() else { return Ok(()) };
+    Tls::load(settings)?;
+    let port = |address: &str| address.rsplit(':').next().map(str::to_owned);
+    match TcpListener::bind(address) {
+        Err(error) if error.kind() == io::ErrorKind::AddrInUse && in_use.and_then(port) == port(address) => Ok(()),
+        Err(error) if settings.listen != Listen::Default => Err(cannot_listen(address, &error)),
+        _ => Ok(()),
+    }
+}
+
+fn cannot_listen(address: &str, error: &io::Error) -> Error {
+    Error::stop(format!("cannot listen on {address}: {error}"), r#"set http.listen to a free port, or to "off""#)
 }
 
 async fn limit(request: Request, next: Next) -> Response {

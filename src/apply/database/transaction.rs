@@ -297,7 +297,10 @@ impl<'a> Transaction<'a> {
                     .for_each(|&at| self.tally.source_commit(at));
             }
             match work {
-                Work::Reject(cause) => own.push(self.store.rejected_entry(stamp, cause, received.as_deref())),
+                Work::Reject(cause) => {
+                    self.stats.renew_notice(crate::target::state::REJECTED);
+                    own.push(self.store.rejected_entry(stamp, cause, received.as_deref()));
+                }
                 Work::Warn(subject, cause) => own.push(self.store.warning_entry(subject, cause)),
                 _ => {}
             }

@@ -20,7 +20,7 @@ use crate::model::{
 };
 use crate::stats::{CounterId, Stats};
 use crate::target::lake::{Identity, Lake, Origin, Outcome, TableId};
-use crate::target::state::TableRecord;
+use crate::target::state::{REJECTED, TableRecord};
 use crate::target::{Catalog, Entry, Write};
 
 const REJECTED_COLUMNS: [(&str, &str); 8] = [
@@ -218,6 +218,7 @@ impl<'a> Changes<'a> {
         record.topics.insert(stamp.partition.topic.clone());
         catalog.save_record(record)?;
         catalog.warn(&name.to_string(), "it holds messages that have not been applied")?;
+        self.stats.renew_notice(REJECTED);
         self.lake.prepare(table, None)?;
         let bytes = |part: fn(&Received) -> &Option<Box<[u8]>>| part(message?).as_deref().map(bytes_text);
         let row = Row::of(&[

@@ -42,6 +42,9 @@ pub struct TableState {
     pub snapshot: Option<SnapshotProgress>,
     /// Counts the starts of `snapshot`, so that the rows of an abandoned one are told from those of the next.
     pub round: u32,
+    /// Why the last snapshot was given up, until another starts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub given_up: Option<String>,
     /// Whether a whole snapshot has ever finished.
     #[serde(rename = "copied")]
     pub has_snapshot: bool,
@@ -205,7 +208,7 @@ impl TableState {
     }
 
     pub fn start(&mut self, snapshot: SnapshotProgress) {
-        self.snapshot = Some(snapshot);
+        (self.snapshot, self.given_up) = (Some(snapshot), None);
         self.round = self.round.wrapping_add(1);
     }
 
@@ -216,6 +219,13 @@ impl TableState {
         if snapshot.once_more {
             self.start(SnapshotProgress::default());
         }
+    }
+
+    /// For one with a predicate that the database refuses.
+    pub fn give_up_snapshot(&mut self, cause: &str) {
+        self.given_up = Some(cause.into());
+        self.finish_snapshot();
+        self.mark_suspect(format!("its copy with --where was given up ({cause})"), false);
     }
 
     /// Has a row read again. If too many wait, the whole table is copied instead.

@@ -55,7 +55,9 @@ impl Publishing<'_> {
             let dead_letters = self.settings.dead_letter_topic();
             let cause = format!("topic {topic} lacks messages{whose} that were too large: see {dead_letters}");
             let fix = "raise the topic's max.message.bytes, and have them written again; a restart clears this warning";
-            self.stats.notice(format!("oversize {topic}{whose}"), Level::Warning, cause, fix);
+            let key = format!("oversize {topic}{whose}");
+            self.stats.renew_notice(&key);
+            self.stats.notice(key, Level::Warning, cause, fix);
         }
         self.notice(Reason::Oversize, table, key, change.position, Some(size))
     }

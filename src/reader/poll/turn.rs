@@ -308,8 +308,7 @@ impl Polled {
         let is_filtered = |state: &TableState| state.snapshot.as_ref().is_some_and(|it| it.filter.is_some());
         if error.kind == Kind::Stop && aim == Aim::Copy && self.state(sink).is_some_and(is_filtered) {
             sink.states().edit(name, |state| {
-                state.finish_snapshot();
-                state.mark_suspect(format!("its copy with --where was given up ({})", error.cause), false);
+                state.give_up_snapshot(&error.cause);
             });
         } else {
             sink.table_failed(name, failed(name, error))?;

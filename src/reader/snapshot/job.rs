@@ -159,8 +159,7 @@ impl Job {
         let filtered = |state: &TableState| state.snapshot.as_ref().is_some_and(|snapshot| snapshot.filter.is_some());
         if error.kind == Kind::Stop && self.pass == Pass::Snapshot && sink.states().get(table).is_some_and(filtered) {
             sink.states().edit(table, |state| {
-                state.finish_snapshot();
-                state.mark_suspect(format!("its copy with --where was given up ({})", error.cause), false);
+                state.give_up_snapshot(&error.cause);
             });
             return Ok(());
         }

@@ -201,6 +201,12 @@ impl History {
         self.entries.iter().map(|entry| &entry.message)
     }
 
+    /// Those that the row's present values come from.
+    pub fn last_messages(&self) -> impl Iterator<Item = &Message> {
+        let is_whole = |entry: &Entry| entry.after.as_ref().is_some_and(|row| row.iter().all(|cell| cell.2.is_some()));
+        self.messages().skip(self.entries.iter().rposition(is_whole).unwrap_or(0))
+    }
+
     pub fn report(&self, hidden: &Hidden, most: usize) -> InTopic {
         let (mut row, mut history) = (self.folded.1.clone(), Vec::new());
         for entry in &self.entries {

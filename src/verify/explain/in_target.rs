@@ -59,7 +59,7 @@ pub fn look(
     if difference.is_some() && waiting.is_none() {
         stored.dead_letters(&mut |letter| {
             if history
-                .messages()
+                .last_messages()
                 .any(|it| (&it.topic, it.partition, it.offset) == (&letter.topic, letter.partition, letter.offset))
             {
                 rejected = rejected.take().max(Some((letter.offset, letter.cause)));

@@ -79,6 +79,18 @@ fn source_form(kind: &ColumnType, value: &Datum<'_>) -> Option<String> {
     }
 }
 
+/// As a cast to the column's type may have done on the way to the row that was found.
+fn is_cut_or_rounded(kind: &ColumnType, given: &str, stored: &str) -> bool {
+    let number = |text: &str| text.trim().parse::<apache_avro::BigDecimal>().ok();
+    match kind {
+        ColumnType::Decimal { .. } | ColumnType::Numeric => {
+            number(given).zip(number(stored)).is_some_and(|(a, b)| a != b)
+        }
+        ColumnType::Text => given.trim_end().strip_prefix(stored).is_some_and(|rest| !rest.is_empty()),
+        _ => false,
+    }
+}
+
 impl<'a> Locator<'a> {
     pub fn new(table: Arc<Table>, state: &TableState, settings: &'a Settings, registry: &Registry) -> Result<Self> {
         let own = settings.table(&table.name);
@@ -99,7 +111,7 @@ impl<'a> Locator<'a> {
         Ok(Self {
             plan: Plan::new(projection.table(), &settings.for_formatter(), &mut local)?,
             reader: EventReader::new(&projection.table(), &own, settings),
-            hidden: Hidden::new(&table.name, settings),
+            hidden: Hidden::new(&table, settings),
             formatter: Formatter::new(settings.for_formatter()),
             table,
             own,
@@ -163,6 +175,14 @@ impl<'a> Locator<'a> {
         } else {
             source.visit_whole(&name, &mut visit)?.ready_at
         };
+        let is_altered = |(place, text): &(usize, String)| {
+            let stored = found.as_ref().and_then(|row| row[*place].clone().flatten()).map(String::from_utf8);
+            stored.and_then(Result::ok).is_some_and(|it| is_cut_or_rounded(&self.table.columns[*place].kind, text, &it))
+        };
+        if let Some((place, _)) = given.iter().find(|it| is_altered(it)) {
+            let cause = format!("column {} of {name} cannot hold that value", self.table.columns[*place].name);
+            return Err(Error::settings(cause, "write the key as the table has it"));
+        }
         let (exists, mut of_key) = (found.is_some(), vec![None; self.table.columns.len()]);
         given.into_iter().for_each(|(place, text)| of_key[place] = Some(Some(text.into_bytes())));
         Ok((self.locate(found.unwrap_or(of_key), exists)?, ready_at))

@@ -10,13 +10,14 @@ mod report;
 
 use std::time::{Duration, Instant};
 
+use cells::Cells;
 use history::History;
 use locator::{Locator, Sought};
 pub use report::{Explanation, Verdict};
 
 use super::Verifier;
 use crate::checkpoint::{Phase, Saved};
-use crate::config::{Mode, Pattern, Settings};
+use crate::config::{Mode, Operation, Pattern, Settings, TableSettings};
 use crate::consumer::KeyQuery;
 use crate::error::{Error, Result};
 use crate::model::{LogOffset, TableName, TableState};
@@ -128,7 +129,9 @@ impl Verifier<'_> {
                     format!("`where = {:?}` does not hold for it", own.filter.unwrap_or_default()),
                 );
             }
-            (None, None) => return (Verdict::Equal, "neither the table nor the topic has such a row".into()),
+            (None, None) => {
+                return (Verdict::Equal, "neither the table nor the topic has a row whose key is spelled so".into());
+            }
             (Some(_), None) => "the topic lacks the row".to_owned(),
             (None, Some(_)) => "the topic has a row that the table does not".into(),
             (Some(_), Some(_)) if sought.is_filtered => "the topic has a row for which `where` does not hold".into(),
@@ -140,8 +143,7 @@ impl Verifier<'_> {
             },
         };
         let is_never_copied = history.is_empty() && !state.has_snapshot && self.settings.reader.mode == Mode::Realtime;
-        let skips = own.skip.iter().any(|it| *it != crate::config::Operation::Truncate);
-        let watches = !own.when_changed.is_empty() || !own.when_all_changed.is_empty();
+        let rule = rule_for(&own, sought.published.as_ref().filter(|_| !sought.is_filtered), history.row().as_ref());
         let is_reread = sought.source_key.as_ref().is_some_and(|key| state.reread_keys.contains(key));
         let (verdict, why) = match (&state.quarantined, history.dead_letter()) {
             (Some(cause), _) => (Verdict::Different, format!("the table is set aside: {cause}")),
@@ -149,14 +151,11 @@ impl Verifier<'_> {
                 (Verdict::Different, format!("the table is not published, and `cdcPublisher tables {word}` says why"))
             }
             _ if state.snapshot.is_some() || is_reread => (Verdict::OnItsWay, "its snapshot is not finished".into()),
+            (_, None) if rule.is_some() => (Verdict::Filtered, rule.unwrap_or_default().into()),
             _ if !has_passed => {
                 (Verdict::OnItsWay, "the publisher has not come so far yet, and `cdcPublisher status` says why".into())
             }
             (_, Some(notice)) => (Verdict::DeadLettered, notice),
-            _ if skips => (Verdict::Filtered, "`skip` leaves out some of the table's changes".into()),
-            _ if watches && sought.published.is_some() && history.row().is_some() => {
-                (Verdict::Filtered, "`when_changed` or `when_all_changed` leaves out some of its updates".into())
-            }
             _ if is_never_copied => (
                 Verdict::Filtered,
                 "`reader.mode = \"realtime\"` has not copied the rows that were there before".into(),
@@ -165,12 +164,32 @@ impl Verifier<'_> {
                 (Verdict::OnItsWay, "a poll sees no deletes, so it goes with the table's next audit".into())
             }
             _ => {
+                let unseen =
+                    self.settings.reader.polls().then(|| "a poll sees only changes that move its cursor".into());
                 let expired =
                     (history.is_empty() && history.is_cut).then(|| "retention may have removed its messages".into());
-                let cause = state.suspect.clone().or(expired).unwrap_or("the cause is unknown".into());
+                let cause = state.suspect.clone().or(expired).or(unseen).unwrap_or("the cause is unknown".into());
                 (Verdict::Different, format!("{cause}; `cdcPublisher verify --repair {word}` mends it"))
             }
         };
         (verdict, format!("{difference}: {why}"))
+    }
+}
+
+/// The rule that drops the kind of change which would turn the topic's row into the table's.
+fn rule_for(own: &TableSettings, wanted: Option<&Cells>, found: Option<&Cells>) -> Option<&'static str> {
+    let skips = |operation| own.skip.contains(&operation);
+    let Some((wanted, found)) = wanted.zip(found) else {
+        let (is_new, is_skipped) =
+            (wanted.is_some(), skips(if wanted.is_some() { Operation::Insert } else { Operation::Delete }));
+        return is_skipped.then_some(if is_new { "`skip` leaves out inserts" } else { "`skip` leaves out deletes" });
+    };
+    let differing = cells::differing(wanted, found);
+    let is_watched = |column: &String| differing.contains(own.rename.get(column).unwrap_or(column));
+    match () {
+        () if skips(Operation::Update) => Some("`skip` leaves out updates"),
+        () if !own.when_all_changed.is_empty() => Some("`when_all_changed` leaves out some updates"),
+        () if own.when_changed.is_empty() || own.when_changed.iter().any(is_watched) => None,
+        () => Some("`when_changed` leaves out updates of these columns"),
     }
 }
