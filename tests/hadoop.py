@@ -124,8 +124,6 @@ class TestWithoutKerberos:
             db.sql("insert into orders values (%s, %s, %s, %s, %s, %s, %s, %s)", number, city, *values)
         name = f"{db.name}.orders"
         target = make_lake(hdfs, hive, format=format, partition_by=["city"], table=f"{db.name}.{{table}}")
-        if format == "avro":
-            target.configure({"table": [{"match": "*.orders", "rename": {"Total": "total"}}]})
         target.sync()
         db.sql(
             "alter table orders drop gone, add weight int; insert into orders (id, city, weight) values (9, 'Ulm', 5)"

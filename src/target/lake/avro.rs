@@ -89,7 +89,7 @@ pub fn scalar(out: &mut Vec<u8>, kind: Scalar, value: &[u8], is_iceberg: bool) {
 }
 
 /// For a plain file. With `in_millis`, its timestamps count milliseconds.
-pub fn row_schema(table: &str, fields: &[Field], in_millis: bool) -> Json {
+pub fn row_schema(table: &str, fields: &[Field], in_millis: bool, in_lower_case: bool) -> Json {
     let field = |field: &Field| {
         let scalar = match field.scalar {
             Scalar::Timestamp | Scalar::TimestampTz if in_millis => {
@@ -98,7 +98,9 @@ pub fn row_schema(table: &str, fields: &[Field], in_millis: bool) -> Json {
             other => scalar_schema(other, None),
         };
         let kind = if field.is_list() { json!({"type": "array", "items": ["null", scalar]}) } else { scalar };
-        json!({"name": names::avro(&field.name), "type": ["null", kind], "default": null})
+        let name = names::avro(&field.name);
+        let name = if in_lower_case { name.to_lowercase() } else { name };
+        json!({"name": name, "type": ["null", kind], "default": null})
     };
     json!({"type": "record", "name": names::avro(table), "namespace": "cdc", "fields": Vec::from_iter(fields.iter().map(field))})
 }

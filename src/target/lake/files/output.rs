@@ -31,11 +31,9 @@ impl Output {
     pub fn new(workspace: &Workspace, table: &str, fields: &[Field]) -> Result<Self> {
         let writer = if workspace.target.format == LakeFormat::Avro {
             let (file, path) = workspace.scratch_file()?;
-            Writer::Avro(
-                Container::new(file, &avro::row_schema(table, fields, workspace.in_millis), &[])
-                    .map_err(|it| local_error(&path, &it))?,
-                path,
-            )
+            // Hive asks for each column in lower case, and would get NULL for one that is spelled otherwise.
+            let schema = avro::row_schema(table, fields, workspace.in_millis, workspace.target.hive.is_some());
+            Writer::Avro(Container::new(file, &schema, &[]).map_err(|it| local_error(&path, &it))?, path)
         } else if workspace.target.format == LakeFormat::Json {
             let (file, path) = workspace.scratch_file()?;
             Writer::Json(Lines::new(file, fields, workspace.target.gzip).into(), path)
