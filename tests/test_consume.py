@@ -188,7 +188,7 @@ def test_a_property_that_breaks_the_promise_is_refused(make_publisher):
 
 def test_it_picks_a_key_a_table_and_a_span_of_time(db, make_publisher, write):
     shared = {"match": "public.s*", "topic": "{name}.shared"}
-    publisher = make_publisher({"table": [shared], "connector.key_encoding": "avro", "connector.compact": True})
+    publisher = make_publisher({"table": [shared], "connector.key_encoding": "avro"})
     db.sql("; ".join(f"create table {name} (a int, b text, primary key (a, b))" for name in ("own", "s1", "s2")))
     publisher.catch_up()
     db.sql("; ".join(f"insert into {name} values (1, 'x'), (1, 'y'), (-2, 'x')" for name in ("own", "s1", "s2")))
@@ -205,12 +205,19 @@ def test_it_picks_a_key_a_table_and_a_span_of_time(db, make_publisher, write):
     assert rows("--key", '{"b":"y","a":1}') == [(name, 1, "y") for name in ("own", "s1", "s2")]
     assert "matches no table" in publisher.run("consume", "--table", "public.typo", code=2).stderr
 
-    db.sql("delete from s1; delete from s2; truncate own")
-    publisher.configure(
-        {"formatter.layout": "debezium", "table": [shared, {"match": "public.own", "layout": "envelope"}]}
+    debezium = make_publisher(
+        {
+            "name": f"{db.name}_d",
+            "formatter.layout": "debezium",
+            "connector.topic": "{name}.all",
+            "connector.compact": True,
+        }
     )
-    publisher.catch_up()
-    assert values(publisher, "--table", "public.s1").count(None) == 3
+    debezium.catch_up()
+    db.sql("delete from s1; delete from s2; truncate own")
+    for one in (publisher, debezium):
+        one.catch_up()
+    assert [it and it["op"] for it in values(debezium, "--table", "public.s1")] == ["d", None] * 3
     assert [it["op"] for it in values(publisher, "--table", "public.own", "--key", "a=-2")][:2] == [
         "insert",
         "truncate",

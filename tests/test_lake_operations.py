@@ -173,7 +173,9 @@ def test_the_commands_serve_a_lake(db, make_lake, tmp_path):
 
     # The tables have their own offsets, so nothing is applied twice.
     lake.run("teardown", "--yes")
-    assert [path.parent.name for path in (tmp_path / "lake/_cdc").rglob("*") if path.is_file()] == ["warnings"]
+    assert [path.parent.name for path in (tmp_path / "lake/_cdc" / lake.name).rglob("*") if path.is_file()] == [
+        "warnings"
+    ]
     db.sql("delete from a where id = 1")
     assert "cdc_rejected holds messages that have not been applied" in lake.sync().stderr
     lake.assert_equal("a")

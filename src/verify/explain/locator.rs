@@ -71,6 +71,12 @@ fn source_form(kind: &ColumnType, value: &Datum<'_>) -> Option<String> {
         ColumnType::Int | ColumnType::Long if text.is_some() => {
             text?.trim().parse::<i64>().ok().map(|it| it.to_string())
         }
+        ColumnType::Decimal { scale, .. } => {
+            let digits = source_text(kind, value)?;
+            let (whole, fraction) = digits.trim().split_once('.').unwrap_or((digits.trim(), ""));
+            let padded = format!("{whole}.{:0<1$}", fraction.trim_end_matches('0'), usize::from(*scale));
+            Some(if whole == "NaN" { whole } else { padded.trim_end_matches('.') }.into())
+        }
         ColumnType::TimestampTz => {
             let moment = text?.parse::<jiff::Timestamp>().or_else(|_| format!("{}Z", text.unwrap_or_default()).parse());
             source_text(kind, &moment.map_or_else(|_| value.clone(), |it| Datum::Text(it.to_string().into())))
