@@ -156,7 +156,7 @@ impl Verifier<'_> {
                 (Verdict::OnItsWay, "the publisher has not come so far yet, and `cdcPublisher status` says why".into())
             }
             (_, Some(notice)) => (Verdict::DeadLettered, notice),
-            _ if is_never_copied => (
+            _ if is_never_copied && state.suspect.is_none() => (
                 Verdict::Filtered,
                 "`reader.mode = \"realtime\"` has not copied the rows that were there before".into(),
             ),
