@@ -88,8 +88,10 @@ def test_each_mode_and_a_query_publish_their_rows(db, kafka, connector):
     ]
     catch_up(services)
     db.sql("update users set name = 'anne', modified = now() where id = 1; delete from users where id = 2")
-    db.sql("insert into users (name) values ('cy')")
+    db.sql("insert into users (name) values ('cy'); alter table users add note text")
     catch_up(services)
+    # Nothing could clear such a warning, since these topics cannot be audited.
+    assert not any("may differ" in service.log for service in services)
     topics = [topic for topic in kafka.topics() if topic.startswith(f"{db.name}-")]
     names = {it.split("-")[1]: [json.loads(message.raw_value)["name"] for message in kafka.read(it)] for it in topics}
     assert names == {

@@ -104,7 +104,12 @@ impl Settings {
     }
 
     pub fn table(&self, name: &TableName) -> TableSettings {
-        TableSettings::of(name, &self.connector, &self.formatter, &self.table_blocks)
+        let mut own = TableSettings::of(name, &self.connector, &self.formatter, &self.table_blocks);
+        // Such a topic is a log of rows, and is not meant to equal its table.
+        if !self.debezium.has_keys() {
+            own.skip.push(Operation::Delete);
+        }
+        own
     }
 
     /// Takes in the secrets as they are `now`, and nothing else.

@@ -18,6 +18,7 @@ pub fn find(
     let (is_keyed, is_shared) = (has_key && own.key == Key::Row, topics.iter().any(|topic| topic.shared));
     let obstacles = [
         (topics.is_empty(), "it is an outbox, or has no topic of its own for another reason"),
+        (!settings.debezium.has_keys(), "its messages tell of no deletes, unless debezium.jdbc.keys is set"),
         (own.skip.iter().any(|&skipped| skipped != Operation::Truncate), "`skip` leaves out some of its changes"),
         (!own.when_changed.is_empty() || !own.when_all_changed.is_empty(), "only some of its updates are published"),
         (
@@ -44,7 +45,6 @@ fn of_debezium(is_keyed: bool, is_shared: bool, settings: &Settings) -> Option<&
     let extracts = |step: &TransformStep| step.value.as_ref().is_some_and(|edit| edit.extract.is_some());
     let is_bare = style.jdbc.is_some() || unwraps().next().is_some() || style.transforms.iter().any(extracts);
     let has_row_key = is_keyed
-        && style.has_keys()
         && (settings.connector.key_encoding == KeyEncoding::Avro
             || matches!(style.key_form, Form::WithSchema | Form::Plain))
         && style.transforms.iter().all(|step| step.value_to_key.is_none() && step.key.is_none());

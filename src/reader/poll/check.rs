@@ -52,7 +52,7 @@ pub fn check(driver: &dyn Driver, settings: &Settings, cancel: &Cancel, findings
             "write schema.table as the database spells it, have reader.tables take it in, and name a view without `*`",
         );
     }
-    if settings.audit.every.is_none() {
+    if settings.audit.every.is_none() && settings.debezium.has_keys() {
         findings.warning("a poll sees no deletes, and no audit is scheduled to find them", "set audit.every");
     }
     findings.ok(format!("{} to poll", several(scan.subjects.len(), "table")));
