@@ -19,7 +19,7 @@ pub enum Server {
     Postgres,
     Mysql,
     Oracle,
-    SqlServer,
+    Mssql,
     Db2,
     #[default]
     Other,
@@ -205,7 +205,7 @@ fn through_odbc(
     let mut attributes: Vec<(&str, String)> = match scheme {
         "sqlite" => return format!("odbc:Driver=SQLite3;Database={}", braced(place.trim_start_matches("file:"))),
         "sqlserver" => {
-            connection.server = Server::SqlServer;
+            connection.server = Server::Mssql;
             let named = properties.take("databasename").or(properties.take("database"));
             connection.database = named.unwrap_or(std::mem::take(&mut connection.database));
             let instance = properties.take("instancename").map(|it| format!("\\{it}")).unwrap_or_default();
