@@ -91,7 +91,9 @@ def test_values_come_unaltered_and_each_row_once(source, kind):
 
 
 def test_sqlite_s_misfits_stop_the_poll_and_finer_times_are_kept(source):
-    db, publisher = source("sqlite", {"reader.method": None, "table": [{"match": "main.t", "poll": {"incrementing": "id"}}]})
+    db, publisher = source(
+        "sqlite", {"reader.method": None, "table": [{"match": "main.t", "poll": {"incrementing": "id"}}]}
+    )
     db.sql("create table t (id integer primary key, n int, note text, at datetime)")
     db.sql("insert into t values (1, 1, %s, '2024-01-01 00:00:00.1234567')", "a\0b")
     publisher.catch_up()
