@@ -144,7 +144,7 @@ pub fn parse(pattern: &DatePattern, mut text: &str) -> Option<i64> {
             }
         };
         text = text.trim_start_matches([' ', '\t']);
-        let is_number = |letter, count| !"GEazZX".contains(letter) && !("ML".contains(letter) && count > 2);
+        let is_number = |letter, count| !("GEazZX".contains(letter) || ("ML".contains(letter) && count > 2));
         let abuts =
             matches!(pattern.parts.get(place + 1), Some(&DatePart::Field(next, count)) if is_number(next, count));
         let before = text.len();

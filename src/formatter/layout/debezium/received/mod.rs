@@ -21,13 +21,16 @@ use crate::formatter::decode::Datum as Read;
 /// Beyond what any database has. A decimal is spelled out in full.
 const LARGEST_SCALE: u32 = 20_000;
 
+/// One that is Avro comes with the id of its schema, and one that is plain text is `Err`.
+type Part<'m> = Result<(&'m Read<'m>, Option<u32>), &'m [u8]>;
+
 pub struct Incoming<'m> {
     pub topic: &'m str,
     /// The partition and the offset.
     pub place: (i32, i64),
     pub timestamp: Option<i64>,
-    /// The key and the value. One that is Avro comes with the id of its schema, and one that is plain text is `Err`.
-    pub parts: [Result<(&'m Read<'m>, Option<u32>), &'m [u8]>; 2],
+    /// The key and the value.
+    pub parts: [Part<'m>; 2],
     /// For each: it is to be written as JSON, even if no step changes it.
     pub rewrites: [bool; 2],
     pub headers: &'m [(&'m [u8], &'m [u8])],
