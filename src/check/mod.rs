@@ -1,8 +1,10 @@
 //! Looks at the database and Kafka as a start would, changes nothing, and goes on past each problem that it finds.
 
 mod kafka;
+pub mod migration;
 mod provision;
 mod registry;
+mod secrets;
 pub mod starter;
 mod target;
 

@@ -92,7 +92,10 @@ fn topics(settings: &Settings) -> Result<Vec<TopicSpec>> {
         specs.extend(requirements.topics.iter().map(|want| topic_spec(want, settings)));
     }
     let config = &settings.connector.topic_config;
-    let others = [&settings.connector.commit_topic, &settings.arcion.schema_topic].into_iter().flatten().cloned();
+    let others = [&settings.connector.commit_topic, &settings.arcion.schema_topic, &settings.schema_changes.topic]
+        .into_iter()
+        .flatten()
+        .cloned();
     let others = others.chain([settings.dead_letter_topic()]);
     specs.extend(others.map(|name| TopicSpec {
         name,

@@ -1,5 +1,6 @@
 //! The settings file that `init` writes.
 
+use super::secrets::looks_secret;
 use crate::apply;
 use crate::cancel::Cancel;
 use crate::config::{Settings, TablePoll, TopicPattern, database_in};
@@ -23,6 +24,8 @@ pub struct Starter {
     pub published: usize,
     pub left_out: usize,
     pub has_password: bool,
+    /// The published columns that look secret, as `schema.table.column`.
+    pub secrets: Vec<String>,
 }
 
 impl InitOptions {
@@ -35,8 +38,26 @@ impl InitOptions {
     pub fn scan(&self, settings: &Settings) -> Result<Starter> {
         let Inventory { database, has_password, tables } = reader::source(&settings.reader).inventory(settings)?;
         let left_out = tables.iter().filter(|table| table.hindrance.is_some()).count();
+        let (mut text, mut secrets) =
+            (self.text(&self.name.clone().unwrap_or_else(|| name_for(&database)), &tables), Vec::new());
+        let hindered: Vec<_> =
+            tables.iter().filter(|table| table.hindrance.is_some()).map(|table| &table.name).collect();
+        for table in
+            reader::describe(settings, &Cancel::default())?.iter().filter(|table| !hindered.contains(&&table.name))
+        {
+            // No rule can hide a column of the key.
+            let columns =
+                table.columns.iter().enumerate().filter(|(place, it)| !table.key.contains(place) && looks_secret(it));
+            let names: Vec<_> = columns.map(|(_, column)| column.name.as_str()).collect();
+            if !names.is_empty() {
+                text += if secrets.is_empty() { SECRETS_ADVICE } else { "\n#" };
+                text += &hiding_block(&table.name, &names);
+                secrets.extend(names.iter().map(|name| format!("{}.{name}", table.name)));
+            }
+        }
         Ok(Starter {
-            text: self.text(&self.name.clone().unwrap_or_else(|| name_for(&database)), &tables),
+            text,
+            secrets,
             published: tables.len() - left_out,
             left_out,
             has_password: has_password || self.url.contains("sslpassword"),
@@ -78,6 +99,7 @@ impl InitOptions {
             text: self.target_text(&name, &patterns),
             published: listed.keys().filter(|topic| chosen.iter().any(|pattern| pattern.matches(topic))).count(),
             left_out: 0,
+            secrets: Vec::new(),
             has_password: url.contains("password")
                 || url
                     .split_once("://")
@@ -156,6 +178,16 @@ impl InitOptions {
         }
         lines.join("\n")
     }
+}
+
+const SECRETS_ADVICE: &str = "\n\n# These columns look secret, and are published as they are. Remove a block's `# ` to leave its columns out,\n\
+                              # or write mask = { column = \"null\" } in its last line's place to keep the fields.\n#";
+
+/// In comments, since it is only a guess.
+fn hiding_block(table: &TableName, columns: &[&str]) -> String {
+    let names: Vec<_> = columns.iter().map(|name| name.replace("${", "$${")).collect();
+    let block = format!("[[table]]\nmatch = {}\nexclude_columns = {}", pattern(table), array(&names));
+    block.lines().map(|line| format!("\n# {line}")).collect()
 }
 
 fn poll_line(poll: &TablePoll) -> String {

@@ -23,12 +23,18 @@ pub struct Args {
     #[arg(short, long)]
     all: bool,
 
+    /// Say what each statement of this file would do to topics and consumers, and run none. Exits with 3 if one is not safe
+    #[arg(long, value_name = "FILE.sql", conflicts_with_all = ["sql", "kafka"])]
+    migration: Option<std::path::PathBuf>,
     /// Print the findings, or the topics and rights, as JSON
     #[arg(long)]
     json: bool,
 }
 
 pub fn run(source: &Source, args: Args) -> Result<Exit> {
+    if let Some(path) = &args.migration {
+        return super::migration::run(source, path, args.json);
+    }
     let findings = match source.load() {
         Ok(settings) if args.sql => return terminal::print(check::script(&settings)?).map(|()| Exit::DONE),
         Ok(settings) if args.kafka && settings.target.is_some() => {

@@ -10,7 +10,7 @@ use crate::check::starter::{InitOptions, Starter};
 use crate::config::{Settings, Source};
 use crate::error::{Error, Result};
 use crate::reader;
-use crate::stats::units::several;
+use crate::stats::units::{printable, several};
 use crate::target::in_own_words;
 
 const USUAL_BROKER: &str = "localhost:9092";
@@ -88,6 +88,14 @@ pub fn run(source: &Source, args: Args) -> Result<Exit> {
         path.display(),
         several(starter.published, noun)
     ))?;
+    if !starter.secrets.is_empty() {
+        const NAMED: usize = 10;
+        let more =
+            starter.secrets.len().checked_sub(NAMED).filter(|&more| more > 0).map(|more| format!("and {more} more"));
+        let names: Vec<_> = starter.secrets.iter().take(NAMED).cloned().chain(more).collect();
+        terminal::print(format_args!("look secret, and would be published: {}", printable(&names.join(", "))))?;
+        terminal::print("  the end of the file has the `exclude_columns` rules that hide them, as comments")?;
+    }
     terminal::print("next: `cdcPublisher check`, then `cdcPublisher start`")?;
     Ok(Exit::DONE)
 }

@@ -9,6 +9,7 @@ mod consume;
 mod explain;
 mod init;
 mod manual;
+mod migration;
 mod registry;
 mod restart;
 mod schema;

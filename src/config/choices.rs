@@ -44,6 +44,7 @@ choices! {
     Delivery { Guaranteed, AtLeastOnce }
     OnOversize { Stop, DeadLetter }
     OnTableError { Stop, SetAside }
+    DroppedPartitions { Deletes, Retention }
     TargetMode { Mirror, History, Raw }
     LakeFormat { Iceberg, Parquet, Avro, Json }
     DeleteFiles { Positions, Vectors }

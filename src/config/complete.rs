@@ -20,6 +20,7 @@ pub fn complete(settings: &mut Settings, base: &Path, origins: &mut Origins) -> 
     complete_debezium(settings, base);
     complete_polls(settings, origins);
     settings.folder = base.into();
+    settings.schema_changes.topic.iter_mut().for_each(|topic| *topic = topic.trim().replace("{name}", &settings.name));
     let Settings { name, reader, formatter, arcion, registry, connector, checkpoint, http, log, table_blocks, .. } =
         settings;
     if formatter.commits == Commits::PerTransaction {

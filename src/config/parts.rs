@@ -63,6 +63,7 @@ pub struct FormatSettings<'a> {
     pub internal_topics: [&'a str; 2],
     pub outside_registry: Option<&'a str>,
     pub apicurio_ids: Option<ApicurioIds>,
+    pub schema_change_topic: Option<&'a str>,
 }
 
 /// The one whose messages the `debezium` layout writes.
@@ -120,6 +121,7 @@ impl Settings {
             internal_topics: [&self.checkpoint.topic, &self.registry.topic],
             outside_registry: self.registry.url.as_deref(),
             apicurio_ids: self.registry.apicurio,
+            schema_change_topic: self.schema_changes.topic.as_deref(),
         }
     }
 }

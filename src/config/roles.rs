@@ -6,8 +6,18 @@ use super::origins::Origins;
 use crate::error::Result;
 
 /// Sections, and keys of `[[table]]`.
-const FOR_PUBLISHERS: [&str; 9] =
-    ["reader", "poll", "snapshot", "audit", "formatter", "informatica", "arcion", "outbox", "debezium"];
+const FOR_PUBLISHERS: [&str; 10] = [
+    "reader",
+    "poll",
+    "snapshot",
+    "audit",
+    "formatter",
+    "informatica",
+    "arcion",
+    "outbox",
+    "debezium",
+    "schema_changes",
+];
 const TABLE_KEYS_FOR_TARGETS: [&str; 4] = ["target_table", "mode", "partition_by", "text_columns"];
 const TABLE_KEYS_FOR_BOTH: [&str; 5] = ["match", "key_columns", "columns", "exclude_columns", "rename"];
 

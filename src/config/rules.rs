@@ -212,6 +212,13 @@ fn check_topics(settings: &Settings, origins: &Origins) -> Result<()> {
     let blocks = settings.table_blocks.iter().enumerate();
     topics.extend(blocks.map(|(index, block)| (format!("table[{index}].topic"), block.topic.as_ref(), true)));
 
+    if let Some(own) = &settings.schema_changes.topic {
+        const KEY: &str = "schema_changes.topic";
+        if let Some((other, ..)) = topics.iter().find(|(_, topic, _)| *topic == Some(own)) {
+            return Err(origins.error(KEY, format!("{KEY} and {other} name the same topic"), "give each its own"));
+        }
+        topics.push((KEY.into(), Some(own), false));
+    }
     for (key, topic, is_template) in topics {
         let Some(topic) = topic else { continue };
         let name = if is_template { topic.replace("{schema}", "s").replace("{table}", "t") } else { topic.clone() };

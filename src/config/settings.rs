@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::choices::*;
 use super::{
     Arcion, Audit, Checkpoint, Connector, Consumer, Debezium, Formatter, Informatica, Pattern, Poll, Reader, Registry,
-    Secret, TableBlock, TableSettings, Target, units,
+    SchemaChanges, Secret, TableBlock, TableSettings, Target, units,
 };
 use crate::model::TableName;
 
@@ -56,6 +56,9 @@ pub struct Settings {
     pub registry: Registry,
     /// The Kafka cluster, its topics, and which message goes where.
     pub connector: Connector,
+    /// A topic that tells of [changes of the tables' columns](migrations.md#a-topic-of-schema-changes).
+    #[serde(default)]
+    pub schema_changes: SchemaChanges,
     /// Where the restart point is kept.
     #[serde(default)]
     pub checkpoint: Checkpoint,
@@ -110,6 +113,12 @@ impl Settings {
             own.skip.push(Operation::Delete);
         }
         own
+    }
+
+    /// Whether the rows of the table's dropped partitions stay in its topic.
+    pub fn retains(&self, table: &TableName) -> bool {
+        self.table_blocks.iter().any(|block| block.dropped_partitions.is_some())
+            && self.table(table).dropped_partitions == DroppedPartitions::Retention
     }
 
     /// Takes in the secrets as they are `now`, and nothing else.

@@ -68,6 +68,9 @@ pub struct TableBlock {
     pub when_changed: Option<Vec<String>>,
     /// Publish an update only when it changes all of these columns.
     pub when_all_changed: Option<Vec<String>>,
+    /// With `retention`, the rows of a dropped or detached partition [stay in the topic](migrations.md#partitions-as-retention).
+    /// Unset: `deletes`, which makes the table suspect until they are deleted there.
+    pub dropped_partitions: Option<DroppedPartitions>,
     /// Makes the table an outbox, where each inserted row is a message as the application wants it. `outbox = {}` takes
     /// the default column names.
     pub outbox: Option<Outbox>,
@@ -162,6 +165,7 @@ pub struct TableSettings {
     pub skip: Vec<Operation>,
     pub when_changed: Vec<String>,
     pub when_all_changed: Vec<String>,
+    pub dropped_partitions: DroppedPartitions,
     pub outbox: Option<Outbox>,
     pub poll: Option<TablePoll>,
     pub target_table: Option<String>,
@@ -196,6 +200,7 @@ impl TableSettings {
             skip: vec![],
             when_changed: vec![],
             when_all_changed: vec![],
+            dropped_partitions: DroppedPartitions::Deletes,
             outbox: None,
             poll: None,
             target_table: None,
@@ -244,6 +249,7 @@ impl TableSettings {
             skip: block.skip.unwrap_or(self.skip),
             when_changed: block.when_changed.unwrap_or(self.when_changed),
             when_all_changed: block.when_all_changed.unwrap_or(self.when_all_changed),
+            dropped_partitions: block.dropped_partitions.unwrap_or(self.dropped_partitions),
             outbox: block.outbox.or(self.outbox),
             poll: block.poll.or(self.poll),
             target_table: block.target_table.or(self.target_table),

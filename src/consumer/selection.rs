@@ -35,7 +35,10 @@ impl Selection {
         let patterns = templates.map(|template| template.replace("{schema}", "*").replace("{table}", "*"));
         let has_outbox = outbox.prefix.is_some() || table_blocks.iter().any(|block| block.outbox.is_some());
         Self {
-            patterns: patterns.chain([settings.dead_letter_topic()]).collect(),
+            patterns: patterns
+                .chain([settings.dead_letter_topic()])
+                .chain(settings.schema_change_topic.map(Into::into))
+                .collect(),
             publisher: Some(settings.name.into()),
             any_name: has_outbox || !connector.topic_replace.is_empty(),
             internal: settings.internal_topics.map(Into::into).into(),

@@ -21,7 +21,7 @@ pub struct Start {
 
 /// The topics that the settings choose, each with its number of partitions.
 pub fn chosen(listed: &BTreeMap<String, i32>, consumer: &Consumer) -> BTreeMap<String, i32> {
-    let is_table = |topic: &str| !topic.ends_with(".dead-letter");
+    let is_table = |topic: &str| !topic.ends_with(".dead-letter") && !topic.ends_with(".schema-changes");
     let topics = listed.iter().filter(|(topic, _)| consumer.has_topic(topic) && is_table(topic));
     topics.map(|(topic, &count)| (topic.clone(), count)).collect()
 }

@@ -18,6 +18,7 @@ mod notice;
 mod outbox;
 mod plan;
 mod record;
+mod schema_change;
 mod shard;
 mod table_commit;
 #[cfg(test)]
@@ -34,9 +35,9 @@ pub use notice::{Notice, Reason};
 pub use plan::Plan;
 pub use value::plain_money;
 
-use crate::config::{Commits, FormatSettings};
+use crate::config::{Commits, FormatSettings, Layout};
 use crate::error::Result;
-use crate::model::{Change, Lsn, Message, Messages, Op, Position, Provenance, Span, Table, Transaction};
+use crate::model::{Change, Lsn, Message, Messages, Op, Position, Provenance, SchemaChange, Span, Table, Transaction};
 
 /// What is left for the caller to do about a change.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -177,6 +178,25 @@ impl<'a> Formatter<'a> {
         self.counts.settle();
         self.debezium.settle();
         all_or_nothing(out, |out| self.outbox.message(content, position, &self.settings, bindings, out))
+    }
+
+    /// Appends a message for `schema_changes.topic`, if that is set.
+    pub fn schema_change(
+        &mut self,
+        change: &SchemaChange,
+        bindings: &mut dyn Bindings,
+        out: &mut Messages,
+    ) -> Result<()> {
+        let Self { settings, provenance, .. } = self;
+        let Some(name) = settings.schema_change_topic else { return Ok(()) };
+        all_or_nothing(out, |out| match settings.formatter.layout {
+            Layout::Debezium => {
+                debezium::schema_change::write(change, name, provenance.as_ref(), settings, bindings, out)
+            }
+            _ => bindings
+                .route(&topic::other(name, Some(1), settings))
+                .map(|route| schema_change::write(change, route, out)),
+        })
     }
 
     /// Appends a message for the dead-letter topic.

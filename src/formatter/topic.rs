@@ -50,7 +50,10 @@ pub fn is_shared(template: &str, settings: &FormatSettings<'_>) -> bool {
 /// Whether it is Kafka's own or a publisher's, so that no application may name it.
 pub fn is_internal(topic: &str, settings: &FormatSettings<'_>) -> bool {
     let ours = [settings.internal_topics[0], settings.internal_topics[1], &settings.dead_letter_topic()];
-    topic.starts_with("__") || topic.starts_with("_cdc.") || ours.contains(&topic)
+    topic.starts_with("__")
+        || topic.starts_with("_cdc.")
+        || ours.contains(&topic)
+        || settings.schema_change_topic == Some(topic)
 }
 
 /// A topic that is no table's: of commits, of notices, or one that an outbox names.

@@ -7,6 +7,7 @@ mod findings;
 mod known_columns;
 mod lineage;
 mod message;
+mod outline;
 mod position;
 mod provenance;
 mod row;
@@ -23,6 +24,7 @@ pub use findings::{Finding, Findings, Severity};
 pub use known_columns::{ColumnNumbers, KnownColumns};
 pub use lineage::Lineage;
 pub use message::{Message, Messages, Route, RouteId, Span};
+pub use outline::{Columns, Evidence, Outline, OutlineColumn, SchemaChange, SchemaChangeKind, SchemaEvent};
 pub(crate) use position::stored_as_text;
 pub use position::{Cursor, LogOffset, Lsn, Position};
 pub use provenance::{Gtid, Issuer, Logged, Provenance};
@@ -30,8 +32,8 @@ pub use row::{Cell, Row, bytes_text, moment_text};
 pub use shape::{ColumnShape, Origin, TableShape, WHOLE_VALUE, table_for_topic};
 pub use sql_type::{Dialect, SqlType};
 pub use state::{
-    Audit, AuditResult, Bookmark, OutboxSnapshot, Place, Placement, PollCopy, PollState, SnapshotProgress, TableState,
-    TableStates, Tie, TopicMark,
+    Audit, AuditResult, Bookmark, OutboxSnapshot, Place, Placement, PollCopy, PollState, Retention, SnapshotProgress,
+    TableState, TableStates, Tie, TopicMark,
 };
 pub use storage::{Attribute, Definition, Storage, Streamed, Truncate, TypeDigest};
 pub use table::{Column, ColumnType, Declared, RowKey, SourceType, Table, TableName, is_same_column, is_spelled_like};

@@ -11,6 +11,7 @@ mod first_snapshots;
 mod handle;
 mod job;
 mod outbox_snapshot;
+mod outlines;
 mod placement;
 mod plans;
 mod renamed_columns;

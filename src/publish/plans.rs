@@ -17,6 +17,10 @@ pub struct Bound {
     pub plan: Plan,
     /// Whether its columns and its placement have been compared with those remembered.
     pub admitted: Cell<bool>,
+    /// Whether the topic of schema changes knows its columns.
+    pub announced: Cell<bool>,
+    /// For each of the source's columns, the last other name that it has had.
+    pub former_names: Vec<Option<String>>,
 }
 
 impl Bound {
@@ -36,7 +40,8 @@ impl Bound {
         own.exclude_columns.extend(withheld);
         let transform = Transform::new(table, &own, settings.for_transform())?;
         let plan = Plan::new(transform.table(), &settings.for_formatter(), bindings)?;
-        Ok(Self { transform, plan, admitted: Cell::new(false) })
+        let former_names = table.columns.iter().map(|column| column.former_names.last().cloned()).collect();
+        Ok(Self { transform, plan, admitted: Cell::new(false), announced: Cell::new(false), former_names })
     }
 
     /// All but the topics' marks. `topics` are the names of the plan's routes.
@@ -84,6 +89,7 @@ impl Plans {
             None => Rc::new(make()?),
         };
         bound.admitted.set(false);
+        bound.announced.set(false);
         versions.push((table.clone(), bound.clone()));
         self.by_address.insert(Arc::as_ptr(table), bound.clone());
         if versions.len() > Self::KEPT {

@@ -27,12 +27,25 @@ impl Requirements {
         Ok(requirements)
     }
 
+    /// What gives the same row another key or partition than `earlier` did.
+    pub fn key_change(&self, earlier: &Self) -> Option<String> {
+        super::placement::key_change(&earlier.placement, &self.placement)
+    }
+
+    /// The columns whose decimals have another scale than `earlier`.
+    pub fn rescaled<'a>(&'a self, earlier: &'a Self) -> impl Iterator<Item = &'a String> {
+        let differs =
+            move |&(column, now): &(&String, &u8)| earlier.placement.scales.get(column).is_some_and(|was| was != now);
+        self.placement.scales.iter().filter(differs).map(|(column, _)| column)
+    }
+
     /// The topics of those tables that can be planned.
     pub fn topic_names<'a>(tables: impl IntoIterator<Item = &'a Table>, settings: &Settings) -> BTreeSet<String> {
         let all_requirements = tables.into_iter().filter_map(|table| Self::of(table, settings).ok());
         let topics = all_requirements.flat_map(|requirements| requirements.topics).map(|want| want.topic);
         let style = &settings.debezium;
         let topics = topics.chain(style.transaction_topic.clone()).chain(style.heartbeat_topic.clone());
+        let topics = topics.chain(settings.schema_changes.topic.clone());
         topics.chain(settings.connector.commit_topic.clone()).chain([settings.dead_letter_topic()]).collect()
     }
 }

@@ -83,6 +83,22 @@ impl<'a> ColumnRules<'a> {
         self.hiding(column, true).is_some()
     }
 
+    /// Whether messages have the column, with other values.
+    pub fn masks(&self, column: &str) -> bool {
+        matches!(self.hiding(column, true), Some(("mask" | "debezium.stars" | "debezium.cut", _)))
+    }
+
+    /// Whether a rule hides rows or columns. Those of `[debezium]` count where they match one of `columns`, or where
+    /// the columns are not known.
+    pub fn hides_any<'c>(&self, columns: Option<impl Iterator<Item = &'c str>>) -> bool {
+        let style = &self.settings.debezium;
+        let has_patterns = self.own.layout == Layout::Debezium
+            && (style.columns.is_some() || style.exclude_columns.is_some() || style.stars.len() + style.cut.len() > 0);
+        self.names_columns()
+            || self.own.filter.is_some()
+            || columns.map_or(has_patterns, |mut columns| columns.any(|column| self.hides(column)))
+    }
+
     /// Each name that `exclude_columns` and `mask` hold, with its rule.
     pub fn hidden_by_name(&self) -> impl Iterator<Item = (&'static str, &String)> {
         let excluded = self.own.exclude_columns.iter().map(|name| ("exclude_columns", name));

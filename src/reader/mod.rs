@@ -2,6 +2,7 @@
 //!
 //! Each kind of database is a folder that implements `Source`, and one line of `source`.
 
+pub mod ddl;
 pub mod hiding;
 mod log_loop;
 pub mod mysql;

@@ -10,7 +10,9 @@ use serde::Serialize;
 
 use crate::checkpoint::ResumeToken;
 use crate::error::{Error, Result};
-use crate::model::{Change, Cursor, Lsn, Op, Position, Provenance, Table, TableName, TableStates, Transaction, Value};
+use crate::model::{
+    Change, Cursor, Lsn, Op, Position, Provenance, SchemaEvent, Table, TableName, TableStates, Transaction, Value,
+};
 
 pub trait Sink: ChangeSink + Control {}
 
@@ -29,6 +31,11 @@ pub trait ChangeSink {
 
     /// A message that the application wrote straight into the log.
     fn emitted(&mut self, content: &[u8], position: Position, transaction: Option<Transaction>) -> Result<()>;
+
+    /// For the topic of schema changes. What the catalog has shown is told between transactions.
+    fn schema_event(&mut self, _: SchemaEvent) -> Result<()> {
+        Ok(())
+    }
 
     /// Follows a transaction's last change. The next transaction commits at or after `end`.
     fn seal(&mut self, transaction: Transaction, position: Position, end: Lsn) -> Result<Sealed<'_>>;

@@ -5,6 +5,7 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::ddl::Simulation;
 use super::sink::Sink;
 use super::snapshot::Database;
 use super::take_over::Predecessor;
@@ -66,6 +67,14 @@ pub trait Source: Sync {
 
     /// For `check --sql`: what the database's administrator has to run.
     fn setup_script(&self, settings: &Settings) -> Result<String>;
+
+    /// For `check --migration`: the tables as they are now, for a script's statements to be tried on.
+    fn simulation<'a>(&self, _: &'a Settings, _: &Cancel) -> Result<Simulation<'a>> {
+        Err(Error::settings(
+            "`check --migration` is for a publisher that reads the log of PostgreSQL, MySQL or MariaDB",
+            "leave out --migration",
+        ))
+    }
 
     /// For `init`.
     fn inventory(&self, settings: &Settings) -> Result<Inventory>;

@@ -14,7 +14,14 @@ pub struct Change {
 
 /// The changes that can make a registry refuse `new` after `old`.
 pub fn breaking_changes(old: &str, new: &str) -> Vec<Change> {
-    let (Ok(old), Ok(new)) = (serde_json::from_str(old), serde_json::from_str(new)) else { return Vec::new() };
+    let (breaking, widening) = changes(old, new);
+    // The second kind is refused only where old readers must read new data, so it is blamed only for want of the first.
+    if breaking.is_empty() { widening } else { breaking }
+}
+
+/// Those after which `new` cannot read what `old` wrote, and those after which only `old` cannot read what `new` writes.
+pub fn changes(old: &str, new: &str) -> (Vec<Change>, Vec<Change>) {
+    let (Ok(old), Ok(new)) = (serde_json::from_str(old), serde_json::from_str(new)) else { return Default::default() };
     let (old, new) = (columns(&old), columns(&new));
     let required = |field: &Json| field.get("default").is_none();
     let of_required = |column: &str, how: &str| Change {
@@ -40,8 +47,7 @@ pub fn breaking_changes(old: &str, new: &str) -> Vec<Change> {
     }
     let gone = old.iter().filter(|(name, field)| !new.contains_key(*name) && required(field));
     widening.extend(gone.map(|(_, field)| of_required(source_name(field), "removed")));
-    // The second kind is refused only where old readers must read new data, so it is blamed only for want of the first.
-    if breaking.is_empty() { widening } else { breaking }
+    (breaking, widening)
 }
 
 /// Every change of a column, each once. None unless both are JSON.

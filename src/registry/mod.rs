@@ -5,7 +5,7 @@ mod built_in;
 mod catalog;
 mod client;
 mod connection;
-mod difference;
+pub mod difference;
 mod login;
 mod outside;
 

@@ -10,6 +10,7 @@ use super::publisher::Awaited;
 use super::repair::Needs;
 use super::replay::{Finding, Multiples, Replay};
 use super::report::{Keys, TableReport, Verdict};
+use super::retention::{Surplus, presumed_retired};
 use super::rows::Scanned;
 use super::sort::Sorter;
 use super::subject::Subject;
@@ -30,6 +31,8 @@ struct Check<'n> {
     needs: Option<&'n mut Needs>,
     /// The keyed tables that are to be read in one statement.
     miscounted: BTreeSet<TableName>,
+    /// The extra rows of the tables whose dropped partitions are retention, until they are sorted out.
+    surplus: BTreeMap<TableName, Surplus>,
 }
 
 impl<'a> Verifier<'a> {
@@ -85,7 +88,18 @@ impl<'a> Verifier<'a> {
         }
 
         self.compare(entries, &subjects, reached.then_some(&states), check)?;
-        for (subject, state) in subjects.iter().zip(&states) {
+        for (subject, state) in subjects.iter_mut().zip(&states) {
+            if let Some(surplus) = check.surplus.remove(&subject.table.name) {
+                let (table, columns, purpose) = (subject.table.name.clone(), subject.key_columns.clone(), self.purpose);
+                let (report, needs) = (report_of(&mut check.reports, subject), &mut check.needs);
+                let extra = |report: &mut TableReport, key: &[u8]| {
+                    report.extra.count += 1;
+                    list(&mut report.extra, &columns, key, purpose);
+                    needs.as_mut().map_or(Ok(()), |needs| needs.note(&table, None, key))
+                };
+                let sorted = self.sort_out((&table, state, &mut *report), surplus, |key| subject.deletable(key), extra);
+                sorted.or_else(|error| give_up(report, error))?;
+            }
             conclude(report_of(&mut check.reports, subject), state, reached);
         }
         Ok(again)
@@ -159,7 +173,19 @@ impl<'a> Verifier<'a> {
             } else if subject.key_columns.is_empty() {
                 report.rows += multiples.stored;
                 let (finding, rows) = multiples.finding(&subject.history);
-                count(report, finding, rows);
+                if finding == Finding::Extra && subject.retains && presumed_retired(&report.state) {
+                    (report.retired, report.is_retirement_presumed) = (report.retired + rows, true);
+                } else {
+                    count(report, finding, rows);
+                }
+                continue;
+            } else if subject.retains && replay.finding(&subject.history) == Finding::Extra {
+                let memory = self.purpose.memory(self.settings) / 4 / subjects.len();
+                check
+                    .surplus
+                    .entry(subject.table.name.clone())
+                    .or_insert_with(|| Surplus::new(memory.max(64 << 10)))
+                    .add(&key)?;
                 continue;
             }
             let state = states.map(|states| &states[table as usize]).filter(|state| state.is_published());
@@ -188,10 +214,7 @@ impl<'a> Verifier<'a> {
             finding => finding,
         };
         let Some(keys) = count(report, finding, 1) else { return Ok(()) };
-        if matches!(self.purpose, Purpose::Command { most_keys } if keys.keys.len() < most_keys) {
-            let values: Vec<_> = serde_json::from_slice(key).unwrap_or_default();
-            keys.keys.push(subject.key_columns.iter().cloned().zip(values).collect());
-        }
+        list(keys, &subject.key_columns, key, self.purpose);
         let differing = replay.differing().filter(|_| finding == Finding::Different);
         for column in differing.filter_map(|field| subject.column_of(field.name)) {
             if !report.columns.contains(column) {
@@ -199,6 +222,13 @@ impl<'a> Verifier<'a> {
             }
         }
         needs.map_or(Ok(()), |needs| needs.note(&subject.table.name, source_key(), key))
+    }
+}
+
+fn list(keys: &mut Keys, columns: &[String], key: &[u8], purpose: Purpose<'_>) {
+    if matches!(purpose, Purpose::Command { most_keys } if keys.keys.len() < most_keys) {
+        let values: Vec<_> = serde_json::from_slice(key).unwrap_or_default();
+        keys.keys.push(columns.iter().cloned().zip(values).collect());
     }
 }
 
@@ -238,6 +268,7 @@ fn give_up(report: &mut TableReport, error: Error) -> Result<()> {
 }
 
 fn conclude(report: &mut TableReport, state: &TableState, publisher_caught_up: bool) {
+    report.note_retired();
     if report.expired.count > 0 {
         report.result = Verdict::Incomplete;
         report.notes.push(

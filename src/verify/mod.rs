@@ -15,6 +15,7 @@ mod publisher;
 mod repair;
 mod replay;
 mod report;
+mod retention;
 mod rows;
 mod sort;
 mod subject;

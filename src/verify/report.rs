@@ -35,6 +35,11 @@ pub struct TableReport {
     pub different: Keys,
     /// Rows whose messages retention has removed.
     pub expired: Keys,
+    /// Rows of dropped partitions, in a table that declares those to be retention. They are no difference.
+    pub retired: u64,
+    /// No key tells of some of those that they are.
+    #[serde(skip)]
+    pub(super) is_retirement_presumed: bool,
     /// Those in which the `different` rows differ, by their published names.
     pub columns: Vec<String>,
     pub notes: Vec<String>,

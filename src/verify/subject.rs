@@ -25,6 +25,8 @@ pub struct Subject<'a> {
     /// As the published key has them.
     pub key_columns: Vec<String>,
     pub history: History,
+    /// Its dropped partitions are retention.
+    pub retains: bool,
     pub table: Arc<Table>,
     /// The published columns by the digest of each name that a layout may give them. A field that a transform has
     /// added or renamed stands for no column.
@@ -54,6 +56,7 @@ impl<'a> Subject<'a> {
             topics: local.topics.clone(),
             key_columns: published.key.iter().map(|&place| published.columns[place].name.clone()).collect(),
             history: History { two_topics: local.topics.len() > 1, ..History::default() },
+            retains: settings.retains(&table.name),
             table,
             bound,
             formatter: Formatter::new(settings.for_formatter()),

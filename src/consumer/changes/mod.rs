@@ -143,6 +143,10 @@ impl<'a> ChangeDecoder<'a> {
         is_alone: bool,
         out: &mut Vec<Consumed>,
     ) -> Result<()> {
+        if received.headers.iter().any(|(name, _)| **name == *model::SchemaChange::HEADER.as_bytes()) {
+            self.pass(stamp, follows_whole, out);
+            return Ok(());
+        }
         let begins_key_change = is_alone && received.headers.iter().any(|(name, _)| **name == *b"__debezium.newkey");
         let outcome = match self.tables.jdbc.as_ref().map(|sink| sink.read_key(&mut received.key)) {
             Some(Err(cause)) => Some(Ok(Outcome::Unfit(cause))),

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::audit::{Audit, AuditResult};
 pub use self::poll::{Place, PollCopy, PollState, Tie};
-use super::{KnownColumns, Lineage, RowKey, Storage, TableName};
+use super::{KnownColumns, Lineage, Outline, RowKey, Storage, TableName};
 
 /// The sets of keys to read again are stored whole at each change, and must fit into one Kafka record.
 const MOST_KEYS: usize = 4096;
@@ -35,6 +35,11 @@ pub struct TableState {
     pub outbox_snapshot: Option<OutboxSnapshot>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub poll: Option<PollState>,
+    /// The columns that the topic of schema changes has last told of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outline: Option<Outline>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retention: Option<Retention>,
     /// The placement may change, because a whole snapshot is on its way to mend the topic.
     pub may_move: bool,
     /// The snapshot that is due or under way.
@@ -74,6 +79,19 @@ pub struct TableState {
     /// Those of `again` that get a delete first, because the topic may hold them wrongly.
     #[serde(rename = "doubted")]
     pub suspect_keys: BTreeSet<RowKey>,
+}
+
+/// For a table of MySQL's whose dropped partitions are retention. There the next range takes over a dropped one's values,
+/// so the catalog no longer tells what was dropped. The bounds are SQL.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Retention {
+    /// What the table is partitioned by.
+    pub expression: String,
+    /// The upper bounds of the first partitions, rising.
+    pub bounds: Vec<String>,
+    /// That of the last partition which has been dropped before them.
+    pub dropped_below: Option<String>,
 }
 
 /// What the next copy of an outbox table is to do.
@@ -167,9 +185,18 @@ impl TableState {
 
     /// The table is gone, or its changes no longer come. Its topic stays.
     pub fn unfollow(&mut self, quarantined: Option<String>) {
-        let Self { placement, columns, outbox_snapshot, round, suspicions, .. } = std::mem::take(self);
-        *self =
-            Self { placement, columns, outbox_snapshot, quarantined, round, suspicions, gap: true, ..Self::default() };
+        let Self { placement, columns, outline, outbox_snapshot, round, suspicions, .. } = std::mem::take(self);
+        *self = Self {
+            placement,
+            columns,
+            outline,
+            outbox_snapshot,
+            quarantined,
+            round,
+            suspicions,
+            gap: true,
+            ..Self::default()
+        };
     }
 
     /// The settings leave the table out. Its storage is kept, by which it is known again under another name.
@@ -210,6 +237,20 @@ impl TableState {
     pub fn start(&mut self, snapshot: SnapshotProgress) {
         (self.snapshot, self.given_up) = (Some(snapshot), None);
         self.round = self.round.wrapping_add(1);
+    }
+
+    /// Has the rows copied that meet an SQL predicate. False if they cannot be copied apart from the others.
+    pub fn snapshot_some(&mut self, predicate: &str) -> bool {
+        let filter = match &self.snapshot {
+            _ if self.key.is_empty() => return false,
+            None => predicate.into(),
+            Some(SnapshotProgress { filter: Some(begun), once_more: false, .. }) => {
+                format!("({begun}\n) OR {predicate}")
+            }
+            Some(_) => return false,
+        };
+        self.start(SnapshotProgress { filter: Some(filter), ..SnapshotProgress::default() });
+        true
     }
 
     pub fn finish_snapshot(&mut self) {

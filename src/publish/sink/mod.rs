@@ -3,6 +3,7 @@
 //! Invariant: a change ends as its messages, as a notice, in a table that is set aside, or as an error that the cursor
 //! does not pass. A replayed change is formatted and then dropped, so that commit messages count it all the same.
 
+mod schema_changes;
 mod unpublished;
 
 use std::collections::BTreeSet;
@@ -15,6 +16,7 @@ use super::batcher::Batcher;
 use super::binder::Binder;
 use super::column_guard::ColumnGuard;
 use super::drain::DrainTarget;
+use super::outlines::Outlines;
 use super::plans::{Bound, Plans};
 use super::report::report;
 use super::{Handle, TableRequest, outbox_snapshot, placement};
@@ -23,7 +25,9 @@ use crate::config::{OnTableError, Settings};
 use crate::connector::End;
 use crate::error::{Error, Kind, Result};
 use crate::formatter::{Formatter, Outcome, Reason};
-use crate::model::{Change, Cursor, Lsn, Op, Position, Provenance, Table, TableName, TableStates, Transaction, Value};
+use crate::model::{
+    Change, Cursor, Lsn, Op, Position, Provenance, SchemaEvent, Table, TableName, TableStates, Transaction, Value,
+};
 use crate::reader::{ChangeSink, Control, LiveToken, RunRequest, Sealed};
 use crate::stats::Stats;
 use crate::transform::Scratch;
@@ -38,6 +42,7 @@ pub struct Publishing<'a> {
     plans: Plans,
     columns: ColumnGuard<'a>,
     absent: AbsentColumns<'a>,
+    outlines: Outlines<'a>,
     formatter: Formatter<'a>,
     scratch: Scratch,
     /// Up to here an earlier run has published.
@@ -80,6 +85,7 @@ impl<'a> Publishing<'a> {
             plans: Plans::default(),
             columns,
             absent,
+            outlines: Outlines::new(settings, checkpoint.cursor.lsn),
             formatter,
             scratch: Scratch::default(),
             published: checkpoint.cursor.last,
@@ -190,6 +196,9 @@ impl<'a> Publishing<'a> {
             return self.skipped(Some(table), Some(change), change.position);
         }
         let Some(bound) = self.bound(table, replayed)? else { return Ok(()) };
+        if !bound.announced.get() {
+            self.announce_row(table, &bound, change)?;
+        }
         let (mark, name) = (self.mark(), &table.name);
         match (change.op, change.after) {
             (Op::Insert | Op::Snapshot, Some(row))
@@ -289,6 +298,10 @@ impl ChangeSink for Publishing<'_> {
         if self.batcher.overflows() { self.send(End::Inside) } else { Ok(()) }
     }
 
+    fn schema_event(&mut self, event: SchemaEvent) -> Result<()> {
+        self.take_schema_event(event)
+    }
+
     #[inline]
     fn seal(&mut self, transaction: Transaction, position: Position, end: Lsn) -> Result<Sealed<'_>> {
         self.pass(position, |this, _| {
@@ -338,6 +351,7 @@ impl ChangeSink for Publishing<'_> {
     #[inline]
     fn settle(&mut self) -> Result<()> {
         self.columns.settle(&mut self.states);
+        self.outlines.settle(&mut self.states);
         self.batcher.at_boundary().map_or(Ok(()), |end| self.send(end))
     }
 

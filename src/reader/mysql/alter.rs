@@ -2,10 +2,9 @@
 //!
 //! Invariant: a clause leaves its table alone only if this file knows it to be harmless.
 
-use super::effect::{Action, ColumnChange, Effect, ForeignKey};
-use super::tokens::Token;
-use super::words::{Context, Words};
+use super::effect::{Action, ColumnChange, Effect, ForeignKey, PARTITION_DROPPED};
 use crate::model::TableName;
+use crate::reader::ddl::{Context, Token, Words};
 
 const NOT_HARMLESS: &str = "an ALTER TABLE may have changed its rows";
 
@@ -100,11 +99,13 @@ impl Alteration<'_> {
         let inherits =
             |heir: &TableName, from: &TableName, how| Effect::Inherits { heir: heir.clone(), from: from.clone(), how };
         let (table, other) = (self.table, words.after("TABLE").and_then(|mut words| words.table()));
-        if words.take("DROP PARTITION") || words.take("TRUNCATE PARTITION") {
-            self.suspect("a partition has been dropped or truncated", true);
+        if words.take("DROP PARTITION") {
+            self.suspect(PARTITION_DROPPED, true);
+        } else if words.take("TRUNCATE PARTITION") {
+            self.suspect("a partition has been truncated", true);
         } else if words.take("CONVERT PARTITION") {
             let other = other?;
-            self.suspect("a partition has been taken out", true);
+            self.suspect(PARTITION_DROPPED, true);
             self.effects.extend([inherits(&other, table, "has detached its partition"), Effect::MovedIn(other)]);
         } else if words.take("EXCHANGE PARTITION") {
             let other = other?;

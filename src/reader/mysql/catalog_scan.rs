@@ -7,13 +7,13 @@ use super::effect::{Effect, ForeignKey};
 use super::names::{SERVERS_OWN, is_shadow, table_name};
 use super::server::Server;
 use super::statement::{self, Statement};
-use super::words::Context;
 use crate::config::{self, Mode, Settings};
 use crate::database::mysql::connection::{Connection, Flavor, Row};
 use crate::database::mysql::server_error::ServerError;
 use crate::database::mysql::sql::literal;
 use crate::error::{Error, Result};
 use crate::model::{LogOffset, TableName};
+use crate::reader::ddl::Context;
 
 const NO_SUCH_TABLE: u16 = 1146;
 
@@ -23,6 +23,8 @@ const NO_SUCH_TABLE: u16 = 1146;
 pub struct Scope {
     reader: config::Reader,
     database: Option<String>,
+    /// There is a topic of schema changes.
+    pub wants_ddl: bool,
 }
 
 impl Scope {
@@ -30,6 +32,7 @@ impl Scope {
         let database = server.address.database.as_ref().filter(|_| settings.reader.tables.is_empty());
         Self {
             reader: settings.reader.clone(),
+            wants_ddl: settings.schema_changes.topic.is_some(),
             database: database.map(|name| table_name(name, "", server.folds_names).schema),
         }
     }
@@ -220,6 +223,6 @@ pub(super) fn may_exist(connection: &mut Connection, table: &TableName) -> Resul
     })
 }
 
-fn show_create(connection: &mut Connection, table: &TableName) -> Result<Result<Vec<Row>, ServerError>> {
+pub(super) fn show_create(connection: &mut Connection, table: &TableName) -> Result<Result<Vec<Row>, ServerError>> {
     connection.try_query(&format!("SHOW CREATE TABLE {}", crate::database::mysql::sql::table(table)))
 }

@@ -2,7 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::config::Settings;
 use crate::model::TableName;
+
+/// The one cause of a suspicion that a table can declare to be retention.
+pub const PARTITION_DROPPED: &str = "a partition has been dropped or taken out";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Effect {
@@ -86,6 +90,10 @@ impl Effect {
 
     pub fn suspect(table: &TableName, cause: &'static str, gap: bool) -> Self {
         Self::Suspect { table: table.clone(), cause, gap }
+    }
+
+    pub fn is_retention(&self, settings: &Settings) -> bool {
+        matches!(self, Self::Suspect { table, cause: PARTITION_DROPPED, .. } if settings.retains(table))
     }
 
     /// What is left of it if its statement may not have done what it says.

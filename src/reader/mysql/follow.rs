@@ -193,17 +193,16 @@ impl Follower<'_> {
         if !resumes {
             self.define(body, effects);
         }
-        let next = Lsn(cursor.lsn.0 + 1);
+        let (next, first) = (Lsn(cursor.lsn.0 + 1), TransactionBody::first_position(cursor));
+        let transaction = Transaction { id: cursor.lsn.0, committed_at: ended.committed_at };
         if publishes {
             self.token.set_open(ended.gtid, Some(body.size()));
             self.sink.provenance().transaction = ended.logged();
-            let (first, transaction) = (
-                TransactionBody::first_position(cursor),
-                Transaction { id: cursor.lsn.0, committed_at: ended.committed_at },
-            );
+
             if !body.flaws.is_empty() && Some(first) > cursor.last {
                 self.flaws(body, first, transaction)?;
             }
+            self.announce(gatherer, first, transaction)?;
             if self.changes(body, first, transaction)?.is_break() {
                 return Ok(ControlFlow::Break(()));
             }
@@ -215,6 +214,9 @@ impl Follower<'_> {
         }
         self.cascade(body);
         if !in_part {
+            if unsure.is_none() {
+                self.announce(gatherer, first, transaction)?;
+            }
             self.sink.progress(next);
         }
         self.token.pass(gatherer);
@@ -222,9 +224,26 @@ impl Follower<'_> {
     }
 
     #[inline]
+    fn announce(
+        &mut self,
+        Gatherer { body, ended, .. }: &Gatherer,
+        first: Position,
+        transaction: Transaction,
+    ) -> Result<()> {
+        let Some(ddl) = &body.ddl else { return Ok(()) };
+        let provenance = self.sink.provenance();
+        (provenance.transaction, provenance.offset, provenance.row) = (ended.logged(), ddl.start, 0);
+        let events = ddl.events((first, transaction), self.sink.states(), &self.watch.scope);
+        events.into_iter().try_for_each(|event| self.sink.schema_event(event))
+    }
+
+    #[inline]
     fn define(&mut self, body: &TransactionBody, effects: &[Effect]) {
         for effect in effects.iter().filter(|effect| effect.table().is_none_or(|table| self.watch.scope.matches(table)))
         {
+            if effect.is_retention(self.log.settings) {
+                continue;
+            }
             let states = self.sink.states();
             schema_drift::apply(states, effect, &mut self.repeats);
             match (effect, &body.truncated) {
@@ -304,6 +323,7 @@ impl Follower<'_> {
     #[inline]
     fn between(&mut self) -> Result<()> {
         self.watch.pass(self.place, self.sink.states());
+        self.watch.events.drain(..).try_for_each(|event| self.sink.schema_event(event))?;
         if !self.watch.has_scanned() {
             return Ok(());
         }

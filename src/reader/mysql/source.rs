@@ -4,16 +4,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::binlog::BinlogFormat;
-use super::check;
 use super::chunks::Chunks;
 use super::server::Server;
 use super::session::{self, LeaderLock, Session};
 use super::tail;
+use super::{check, forecast};
 use crate::cancel::Cancel;
 use crate::checkpoint::TokenFormat;
 use crate::config::Settings;
 use crate::error::Result;
 use crate::model::{Findings, Table, TableName};
+use crate::reader::ddl::Simulation;
 use crate::reader::snapshot::Database;
 use crate::reader::{self, Checked, Inventory, ShowChange, Source};
 use crate::stats::Stats;
@@ -50,6 +51,10 @@ impl Source for Mysql {
 
     fn setup_script(&self, settings: &Settings) -> Result<String> {
         check::script(settings)
+    }
+
+    fn simulation<'a>(&self, settings: &'a Settings, cancel: &Cancel) -> Result<Simulation<'a>> {
+        forecast::simulation(settings, cancel)
     }
 
     fn inventory(&self, settings: &Settings) -> Result<Inventory> {

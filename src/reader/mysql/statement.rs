@@ -6,9 +6,8 @@
 use super::alter;
 use super::effect::Effect;
 use super::names::table_name;
-use super::tokens::{Token, split};
-use super::words::{Context, Words};
 use crate::model::TableName;
+use crate::reader::ddl::{Context, Token, Words, split};
 
 const NOT_UNDERSTOOD: &str = "the binlog has a statement that is not understood";
 
@@ -51,7 +50,7 @@ pub enum Statement {
 }
 
 pub fn read(text: &str, context: &Context<'_>) -> Statement {
-    let tokens = split(text, context.is_mariadb, context.sql_mode);
+    let tokens = split(text, context);
     let mut words = Words { rest: &tokens, context: *context };
     if words.take("SET STATEMENT") {
         // The event has the mode that is set here, but the server read the text under the session's.

@@ -9,6 +9,7 @@ use super::effect::Effect;
 use super::names::SERVERS_OWN;
 use super::rows::Decoder;
 use super::savepoint::{Mark, Savepoint, Savepoints};
+use super::schema_events::LoggedDdl;
 use super::spool::{Spool, SpoolLimits};
 use super::table_map::Mapped;
 use crate::database::mysql::connection::Connection;
@@ -34,6 +35,8 @@ pub struct TransactionBody {
     pub effects: Vec<Effect>,
     /// A name in those may be that of a temporary table, if the session has one of that name.
     pub may_mean_temporary: bool,
+    /// For the topic of schema changes.
+    pub ddl: Option<Box<LoggedDdl>>,
     pub truncated: Option<Arc<Table>>,
     /// Where that statement starts.
     pub truncated_at: u64,
@@ -64,6 +67,7 @@ impl TransactionBody {
         self.left_out.clear();
         self.effects.clear();
         self.flaws.clear();
+        self.ddl = None;
         (self.bytes, self.truncated, self.may_mean_temporary) = (0, None, false);
     }
 

@@ -11,13 +11,14 @@ use super::catalog::Catalog;
 use super::catalog_scan::{self, CatalogScan, Scope};
 use super::definition::Definition;
 use super::effect::{Effect, ForeignKey};
-use super::schema_drift;
+use super::retention::Partitions;
 use super::stream::Log;
 use super::transaction::TransactionBody;
+use super::{schema_drift, schema_events};
 use crate::database::mysql::server_error::GRANT;
 use crate::database::mysql::sql;
 use crate::error::{Error, Result};
-use crate::model::{LogOffset, TableName, TableStates};
+use crate::model::{LogOffset, SchemaEvent, TableName, TableStates};
 use crate::reader::notices::Notices;
 use crate::stats::Stats;
 
@@ -46,6 +47,9 @@ struct Unseen {
 struct Taken {
     scan: CatalogScan,
     keys: BTreeSet<ForeignKey>,
+    /// Of the tables whose dropped partitions are retention.
+    partitions: Vec<(TableName, Partitions)>,
+    events: Vec<SchemaEvent>,
     /// The tables that it may show as they were before some DDL, each with whether that DDL made or removed the table.
     spoilt: BTreeMap<TableName, bool>,
 }
@@ -55,6 +59,8 @@ pub struct Watch<'a> {
     stats: &'a Stats,
     pub scope: Scope,
     pub cascades: Cascades,
+    /// What the last catalog scan has to tell the topic of schema changes, before the next transaction.
+    pub events: Vec<SchemaEvent>,
     taken: Option<Taken>,
     next: Instant,
     earliest: Instant,
@@ -76,6 +82,7 @@ impl<'a> Watch<'a> {
             stats,
             scope: Scope::new(log.server, log.settings),
             cascades: Cascades::load(states),
+            events: Vec::new(),
             taken: None,
             next: now,
             earliest: now,
@@ -179,10 +186,17 @@ impl<'a> Watch<'a> {
             let keys = self.read_keys(&scan, catalog)?;
             self.cascades.extend(keys.iter().cloned(), states);
             self.report(&scan, catalog, states)?;
+            let (mut partitions, mut events) = (Vec::new(), Vec::new());
+            for table in scan.tables.keys().filter(|table| self.log.settings.retains(table)) {
+                partitions.extend(Partitions::read(&mut catalog.connection, table)?.map(|read| (table.clone(), read)));
+            }
+            if self.scope.wants_ddl {
+                events = schema_events::of_scan(&scan, states, &self.scope, &mut catalog.connection)?;
+            }
             let (took, now) = (start.elapsed(), Instant::now());
             let pause = if scan.locked.is_empty() { (took * 100).clamp(ANYWAY.0, ANYWAY.1) } else { AFTER_LOCK };
             (self.next, self.earliest) = (now + pause, now + (took * STREAM_SHARE).min(pause));
-            self.taken = Some(Taken { scan, keys, spoilt });
+            self.taken = Some(Taken { scan, keys, partitions, events, spoilt });
         }
         self.pass(place, states);
         Ok(())
@@ -224,7 +238,11 @@ impl<'a> Watch<'a> {
         }
     }
 
-    fn apply_scan(&mut self, Taken { mut scan, mut keys, spoilt }: Taken, states: &mut TableStates) {
+    fn apply_scan(
+        &mut self,
+        Taken { mut scan, mut keys, partitions, events, spoilt }: Taken,
+        states: &mut TableStates,
+    ) {
         self.unseen.retain(|table, _| spoilt.contains_key(table));
         for (table, unseen) in &mut self.unseen {
             unseen.misses += 1;
@@ -238,6 +256,10 @@ impl<'a> Watch<'a> {
         if !spoilt.is_empty() {
             keys.extend(self.cascades.keys().cloned());
             self.scan_soon();
+        }
+        self.events.extend(events.into_iter().filter(|event| !spoilt.contains_key(&event.table)));
+        for (table, partitions) in partitions.iter().filter(|(table, _)| !spoilt.contains_key(table)) {
+            states.revise(table, |state| partitions.remember(state));
         }
         for (table, has_moved) in spoilt {
             self.keys.remove(&table);

@@ -9,8 +9,8 @@ use crate::error::Result;
 
 /// The partitions that were not made as such, newest first. Attaching alters every column but the system's, whose rows
 /// still name the statement that made the table.
-const ATTACHED: &str = "SELECT c.oid, h.xmin, h.cmin, c.oid::regclass, c.relkind = 'r', made.xmin = h.xmin,
-        c.relfilenode
+const ATTACHED: &str = "SELECT c.oid, h.xmin, h.cmin, c.oid::regclass, c.relkind = 'r', made.xmin = h.xmin, c.relfilenode,
+    h.inhdetachpending
     FROM pg_inherits h JOIN pg_class c ON c.oid = h.inhrelid
     JOIN pg_attribute made ON made.attrelid = c.oid AND made.attnum = -1
     WHERE c.relkind IN ('r', 'p') AND c.relispartition AND NOT (made.xmin = h.xmin AND EXISTS (
@@ -31,7 +31,12 @@ enum Contents {
 
 /// By partition, the transaction that attached it, and its file. Each is looked into once.
 #[derive(Default)]
-pub struct AttachedPartitions(BTreeMap<(u32, u32, u32), Contents>);
+pub struct AttachedPartitions {
+    contents: BTreeMap<Tie, Contents>,
+    conditions: BTreeMap<Tie, String>,
+}
+
+type Tie = (u32, u32, u32);
 
 impl AttachedPartitions {
     /// Fills in the tables' `empty`, and takes out of `born_here` what was made, filled and attached in one transaction.
@@ -44,7 +49,8 @@ impl AttachedPartitions {
         if owners.is_empty() {
             return Ok(());
         }
-        let (known, mut probes) = (std::mem::take(&mut self.0), 0..MOST_PROBES);
+        let (known, mut probes) = (std::mem::take(&mut self.contents), 0..MOST_PROBES);
+        let mut conditions = std::mem::take(&mut self.conditions);
         for row in connection.query(ATTACHED)? {
             let tie @ (id, ..) = (row.get(0)?, row.get(1)?, row.get(6)?);
             let Some(table) = owners.get(&id).map(|&place| &mut scan.tables[place]) else { continue };
@@ -53,7 +59,13 @@ impl AttachedPartitions {
                 None if row.flag(4) && probes.next().is_some() => look_into(connection, &row)?,
                 None => Contents::Unknown,
             };
-            self.0.insert(tie, contents);
+            self.contents.insert(tie, contents);
+            table.leaving.extend(row.flag(7).then_some(id));
+            if table.retains && contents != Contents::FilledLater && !row.flag(7) {
+                let condition = conditions.remove(&tie).map_or_else(|| condition_of(connection, id), Ok)?;
+                table.conditions.insert(id, condition.clone());
+                self.conditions.insert(tie, condition);
+            }
             match contents {
                 Contents::Empty => _ = table.empty.insert(id),
                 Contents::FilledLater => {}
@@ -81,4 +93,13 @@ fn look_into(connection: &mut Connection, partition: &Row) -> Result<Contents> {
     } else {
         Contents::Unknown
     })
+}
+
+/// Selects the partition's rows from its root. Only its bounds let the server pass over the other partitions, but reading
+/// those takes a lock.
+fn condition_of(connection: &mut Connection, id: u32) -> Result<String> {
+    let rows =
+        connection.try_query(&format!("SET LOCAL lock_timeout = 50; SELECT pg_get_partition_constraintdef({id})"))?;
+    let bounds = rows.ok().and_then(|rows| rows.first()?.optional(0).ok()?);
+    Ok(bounds.unwrap_or_else(|| format!("tableoid IN (SELECT relid FROM pg_partition_tree({id}))")))
 }

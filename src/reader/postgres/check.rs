@@ -7,7 +7,7 @@ use super::catalog_scan::{CatalogScan, ScannedTable};
 use super::inspect::Inspection;
 use super::server::Server;
 use super::slot::Slot;
-use super::{continuity, flaws, publication, script};
+use super::{continuity, event_trigger, flaws, publication, script};
 use crate::cancel::Cancel;
 use crate::config::{Mode, Settings};
 use crate::database::postgres::connection::{Connection, Purpose};
@@ -25,7 +25,11 @@ pub fn script(settings: &Settings) -> Result<String> {
     if let Some(error) = publication::unmatched(&scan, settings).into_iter().next() {
         return Err(error);
     }
-    Ok(script::script(&Inspection::take(&mut connection, &scan)?, &connection, &scan, settings))
+    let mut text = script::script(&Inspection::take(&mut connection, &scan)?, &connection, &scan, settings);
+    if settings.schema_changes.topic.is_some() && !event_trigger::is_installed(&mut connection)? {
+        text += &script::trigger_offer();
+    }
+    Ok(text)
 }
 
 pub fn check(settings: &Settings, cancel: &Cancel, findings: &mut Findings) -> Option<Checked> {
@@ -180,6 +184,9 @@ impl Checker<'_> {
             }
         }
         self.foreign_publication(findings);
+        for (table, parent) in &scan.loose_partitions {
+            findings.ok(format!("{table} is not published, since it is named like a partition of {parent}"));
+        }
         if self.matching().next().is_none() && refused.is_empty() {
             findings.warning("the database has no table to publish yet", "check reader.url and reader.exclude");
         }

@@ -5,6 +5,7 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use super::catalog::Catalog;
+use super::event_trigger;
 use super::pgoutput::{self, Message, Relation};
 use crate::config::{self, Settings};
 use crate::database::postgres::connection::Connection;
@@ -45,6 +46,11 @@ pub trait Listener {
 
     /// Changes of this table follow. Its name need not match the settings.
     fn announced(&mut self, _relation: &Relation, _sql: &mut Connection) -> Result<()> {
+        Ok(())
+    }
+
+    /// A message of the event trigger's.
+    fn defined(&mut self, _logged: (&[u8], Position, Transaction), _sql: &mut Connection) -> Result<()> {
         Ok(())
     }
 
@@ -134,6 +140,15 @@ impl Decoder {
                 }
             }
             Message::Truncate(relations) => self.truncate(lsn, &relations, listener)?,
+            Message::Emitted { prefix, content, transactional: true } if prefix == event_trigger::PREFIX.as_bytes() => {
+                // The index is not counted on, so that no change's position depends on whether messages are read.
+                let position = Position { change: Lsn(lsn.0.saturating_sub(1)), index: 0, ..self.position };
+                listener.defined(
+                    (content, position, self.transaction.ok_or_else(malformed)?),
+                    &mut self.catalog.connection,
+                )?;
+                GO_ON
+            }
             Message::Emitted { prefix, .. }
                 if self.outbox_prefix.as_ref().is_none_or(|ours| ours.as_bytes() != prefix) =>
             {

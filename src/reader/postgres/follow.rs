@@ -10,6 +10,7 @@ use super::chunks::Published;
 use super::consistent::Exported;
 use super::decoder::{Event, Listener};
 use super::pgoutput::Relation;
+use super::schema_events::SchemaEvents;
 use super::server::Server;
 use super::slot::{self, Export};
 use super::stream::Stream;
@@ -20,7 +21,7 @@ use crate::cancel::{Cancel, TICK};
 use crate::config::Settings;
 use crate::database::postgres::connection::{Connection, Purpose};
 use crate::error::Result;
-use crate::model::{Lsn, TableName};
+use crate::model::{Lsn, Position, TableName, Transaction};
 use crate::reader::Sink;
 use crate::reader::log_loop::{self, LogReader, PendingStop};
 use crate::reader::snapshot::{Context, Snapshotter, Start};
@@ -43,6 +44,7 @@ struct Follower<'a> {
     /// Is absorbed once the stream has passed it.
     scan: Option<CatalogScan>,
     evidence: LogEvidence,
+    schema_events: SchemaEvents,
     /// The transaction that is being read is older than the tables' states.
     is_replay: bool,
     /// No snapshot starts before the stream has passed one catalog scan, so that none waits for a backlog.
@@ -73,6 +75,7 @@ pub fn follow(
         sink,
         scan: None,
         evidence: LogEvidence::default(),
+        schema_events: SchemaEvents::default(),
         is_replay: false,
         export: None,
         awaited: None,
@@ -111,10 +114,13 @@ impl<'a> LogReader<'a> for SlotReader<'a> {
     }
 
     fn watch_catalog(&mut self) -> Result<()> {
-        let Follower { scan, evidence, .. } = &mut self.follower;
+        let Follower { scan, evidence, schema_events, sink, context, .. } = &mut self.follower;
         if scan.is_none() {
             *scan = self.watcher.take(evidence.awaits_scan(Lsn(u64::MAX)))?;
             scan.iter().for_each(|scan| evidence.learn_types(scan));
+            if let Some(scan) = scan.as_ref().filter(|_| context.settings.schema_changes.topic.is_some()) {
+                schema_events.prepare(scan, sink.states(), self.stream.sql(), context.settings)?;
+            }
         }
         Ok(())
     }
@@ -174,13 +180,12 @@ impl Follower<'_> {
     /// To be called between transactions, once all that commit below `lsn` have been read.
     fn apply_scan(&mut self, lsn: Lsn) -> Result<()> {
         let Some(scan) = self.scan.take_if(|scan| scan.at <= lsn) else { return Ok(()) };
-        schema_drift::apply_scan(
-            self.sink.states(),
-            &scan,
-            self.context.settings,
-            false,
-            &self.evidence.settle(&scan),
-        )?;
+        let (settings, newer) = (self.context.settings, self.evidence.settle(&scan));
+        let events = self.schema_events.of_scan(&scan, self.sink.states(), settings);
+        schema_drift::apply_scan(self.sink.states(), &scan, settings, false, &newer)?;
+        for event in events.into_iter().filter(|event| !newer.contains(&event.table)) {
+            self.sink.schema_event(event)?;
+        }
         self.scanned = true;
         self.has_all_tables |= !scan.awaits_table;
         Ok(())
@@ -231,6 +236,7 @@ impl Listener for Follower<'_> {
         match event {
             Event::Begin { commit } => {
                 self.evidence.begin(commit);
+                self.schema_events.begin();
                 self.is_replay = commit < self.sink.cursor().lsn;
                 // What the log shows from here on is to be compared with this catalog scan, and not judged by it.
                 self.apply_scan(commit)?;
@@ -274,6 +280,15 @@ impl Listener for Follower<'_> {
             return Ok(());
         }
         self.evidence.relation(self.sink.states(), relation, sql)
+    }
+
+    fn defined(&mut self, logged: (&[u8], Position, Transaction), sql: &mut Connection) -> Result<()> {
+        let settings = self.context.settings;
+        if self.is_replay || settings.schema_changes.topic.is_none() {
+            return Ok(());
+        }
+        let event = self.schema_events.of_trigger(logged, self.sink.states(), sql, settings)?;
+        event.map_or(Ok(()), |event| self.sink.schema_event(event))
     }
 
     fn announced_partition(&mut self, root: &TableName, id: u32) {

@@ -33,7 +33,7 @@ pub fn check_log(states: &mut TableStates, id: u32, name: &TableName, settings: 
     Ok(())
 }
 
-fn former_name(states: &TableStates, id: u32, name: &TableName) -> Option<TableName> {
+pub fn former_name(states: &TableStates, id: u32, name: &TableName) -> Option<TableName> {
     let is_it = |state: &TableState| state.storage.as_ref().is_some_and(|storage| storage.id == id);
     if states.get(name).is_some_and(|state| state.followed && is_it(state)) {
         return None;

@@ -76,6 +76,9 @@ fn compare(state: &mut TableState, table: &ScannedTable, scan: &CatalogScan) {
             new.dropped_names = table_diff::dropped_names(&old, &new);
             new.truncate = old.truncate;
             let suspicion = if old.id == 0 { joined_column(&old, &new) } else { table_diff::judge(&old, table, scan) };
+            if old.id != 0 && !table_diff::attached_rows(&old, table).all(|rows| state.snapshot_some(rows)) {
+                state.mark_suspect("a partition has been attached", false);
+            }
             match suspicion {
                 _ if kept_key => suspicion,
                 Some(suspicion) => Some(Suspicion { gap: true, ..suspicion }),

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::catalog_scan::{CatalogScan, Member, ScannedTable, inserts_publication};
 use super::inspect::Inspection;
-use super::publication;
+use super::{event_trigger, publication};
 use crate::config::{Keyless, Mode, Settings};
 use crate::database::postgres::connection::Connection;
 use crate::database::postgres::sql::{self, identifier, literal};
@@ -192,6 +192,14 @@ impl Script<'_> {
         }));
         (!owners.is_empty() && self.scan.main.as_ref().is_none_or(|main| main.ours)).then(|| lines.join("\n"))
     }
+}
+
+/// It is left to the administrator, since it needs a superuser, and runs with every statement that alters a table.
+pub fn trigger_offer() -> String {
+    const WHY: &str = "Optional: with this event trigger, the topic of schema changes also has the statements. To make it,\n\
+                       run the lines below as a superuser, without their `-- `. `DROP SCHEMA cdc_publisher CASCADE` removes it.";
+    let lines: Vec<_> = format!("{WHY}\n{}", event_trigger::statements()).lines().map(comment).collect();
+    format!("\n\n{}", lines.join("\n"))
 }
 
 /// A role can pass on only the attributes that it has. The rest of the script is of use all the same.

@@ -106,7 +106,11 @@ pub struct Subscription {
 impl Subscription {
     pub fn new(slot: &str, publications: &[String], settings: &Settings) -> Self {
         let publications = list(publications.iter().map(|name| identifier(name)));
-        Self { slot: slot.into(), publications, messages: settings.outbox.prefix.is_some() }
+        Self {
+            slot: slot.into(),
+            publications,
+            messages: settings.outbox.prefix.is_some() || settings.schema_changes.topic.is_some(),
+        }
     }
 
     /// The same, as arguments of the slot's SQL functions.

@@ -3,17 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::check;
 use super::chunks::Published;
 use super::numbering::AttributeNumbers;
 use super::server::Server;
 use super::session::{self, LeaderLock, Session};
 use super::tail::Tail;
+use super::{check, forecast};
 use crate::cancel::Cancel;
 use crate::config::{self, Mode, Settings};
 use crate::error::Result;
 use crate::model::{Findings, Table, TableName};
 use crate::reader::Numbering;
+use crate::reader::ddl::Simulation;
 use crate::reader::snapshot::Database;
 use crate::reader::{self, Checked, Inventory, ShowChange, Source};
 use crate::stats::{State, Stats, View, units};
@@ -50,6 +51,10 @@ impl Source for Postgres {
 
     fn setup_script(&self, settings: &Settings) -> Result<String> {
         check::script(settings)
+    }
+
+    fn simulation<'a>(&self, settings: &'a Settings, cancel: &Cancel) -> Result<Simulation<'a>> {
+        forecast::simulation(settings, cancel)
     }
 
     fn inventory(&self, settings: &Settings) -> Result<Inventory> {

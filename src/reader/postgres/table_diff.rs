@@ -54,6 +54,20 @@ pub fn judge(old: &Storage, table: &ScannedTable, scan: &CatalogScan) -> Option<
     suspicions.reduce(|first, next| Suspicion { gap: first.gap || next.gap, ..first })
 }
 
+/// The conditions of the new partitions that are to be copied, for a table whose dropped partitions are retention.
+pub fn attached_rows<'a>(old: &'a Storage, table: &'a ScannedTable) -> impl Iterator<Item = &'a str> {
+    let is_new = move |id: &u32| {
+        !old.files.contains_key(id) && old.definition.iter().all(|was| !was.partitions.contains_key(id))
+    };
+    let new = table.conditions.iter().filter(move |(id, _)| is_new(id) && brings_rows(**id, old, table));
+    new.map(|(_, condition)| condition.as_str())
+}
+
+/// Whether a new partition may have rows that the log has not given.
+fn brings_rows(id: u32, old: &Storage, table: &ScannedTable) -> bool {
+    !table.born_here.contains(&id) && (!table.empty.contains(&id) || old.streamed.partitions.contains(&id))
+}
+
 /// Version 0.2.0 stored no definition. It is taken to have been today's, as far as what was stored agrees.
 fn presumed(old: &Storage, new: &Storage, is: &Definition) -> Definition {
     let mut was = Definition { toast: 0, ..is.clone() };
@@ -81,14 +95,24 @@ impl Drift<'_> {
     fn partitions(&self) -> Verdict {
         let (was, is, streamed) = (&self.was.partitions, &self.is.partitions, &self.old.streamed.partitions);
         let all_there = was.keys().chain(streamed).all(|id| is.contains_key(id));
-        require(all_there, true, || "a partition has been detached or dropped".into())?;
-        let stayed = was.iter().all(|(id, version)| is.get(id) == Some(version));
+        require(all_there || self.table.retains, true, || "a partition has been detached or dropped".into())?;
+        let stayed =
+            was.iter().all(|(id, version)| is.get(id).is_none_or(|now| now == version) || self.is_retiring(*id));
         require(stayed, true, || "a partition has been detached and attached again".into())?;
         let mut added = is.keys().filter(|id| !was.contains_key(id));
-        let is_harmless = |id| self.table.born_here.contains(id) || self.is_unused(*id);
+        let is_harmless = |&id: &u32| !brings_rows(id, self.old, self.table) || self.is_copied(id);
         // Rows that the log gave while it was first attached may have been deleted since.
         let gap = added.clone().any(|id| !is_harmless(id) && streamed.contains(id));
         require(added.all(is_harmless), gap, || "a partition has been attached".into())
+    }
+
+    fn is_retiring(&self, id: u32) -> bool {
+        self.table.retains && self.table.leaving.contains(&id)
+    }
+
+    /// A new partition whose rows are copied apart: see `attached_rows`.
+    fn is_copied(&self, id: u32) -> bool {
+        self.table.conditions.contains_key(&id)
     }
 
     /// A partition that has no rows, and has had none that the log gave.
@@ -100,7 +124,7 @@ impl Drift<'_> {
         // A new partition's first file has the partition's own id.
         let is_replaced = |(&id, &file): (&u32, &u32)| match self.old.files.get(&id) {
             Some(&old) => old != file,
-            None => id != file && !self.is_unused(id),
+            None => id != file && !self.is_unused(id) && !self.is_copied(id),
         };
         let replaced: Vec<_> = self.new.files.iter().filter(|&file| is_replaced(file)).map(|(id, _)| id).collect();
         if replaced.is_empty() {

@@ -48,6 +48,12 @@ pub trait Tables: Send {
     /// All tables that could be published, each with what the server has noted of writes to it.
     fn write_counters(&mut self) -> Result<BTreeMap<TableName, WriteCounter>>;
 
+    /// For each key of a row that the table does not have, whether it lies where a partition has been dropped. None if
+    /// a key does not tell that. `dropped_below` is that of the table's `Retention`.
+    fn retired(&mut self, _: &TableName, _: &[RowKey], _dropped_below: Option<&str>) -> Result<Option<Vec<bool>>> {
+        Ok(None)
+    }
+
     /// The place that a stream must reach to have carried all that is committed now.
     fn log_end(&mut self) -> Result<LogOffset>;
 

@@ -13,6 +13,7 @@ pub(super) use pair::Pair;
 use rounds::{Kind, Rounds};
 
 use super::repair::{Ask, MOST_BYTES, MOST_KEYS, MOST_ROWS};
+use super::retention::Surplus;
 use super::sort::Sorter;
 use super::{Keys, Purpose, TableReport, Verdict, Verifier};
 use crate::apply;
@@ -48,7 +49,8 @@ struct Compared {
 impl Verifier<'_> {
     fn topics_of(&mut self, table: &TableName) -> Vec<String> {
         let described = self.source.ask(|tables| tables.describe(table)).ok().flatten();
-        Vec::from_iter(Requirements::topic_names(described.iter().map(|it| &**it), self.settings))
+        let topics = Requirements::topic_names(described.iter().map(|it| &**it), self.settings).into_iter();
+        topics.filter(|topic| Some(topic) != self.settings.schema_changes.topic.as_ref()).collect()
     }
 
     /// Those of the tables whose topics the target reads. A table that was `named` stays, so that its report says why not.
@@ -164,6 +166,7 @@ impl Verifier<'_> {
             round = if rounds.sift(round)? == 0 { ROUNDS } else { round } + 1;
         }
         let Purpose::Command { most_keys } = self.purpose else { return Ok(None) };
+        let (retains, mut surplus) = (self.settings.retains(table), Surplus::new(memory));
         rounds.finish(|kind, key, columns| {
             let Keys { count, keys } = match kind {
                 Kind::Changing => {
@@ -171,6 +174,7 @@ impl Verifier<'_> {
                     return Ok(());
                 }
                 Kind::Missing => &mut report.missing,
+                Kind::Extra if retains => return surplus.add(&super::json(&key)),
                 Kind::Extra => &mut report.extra,
                 Kind::Different => &mut report.different,
             };
@@ -184,6 +188,17 @@ impl Verifier<'_> {
             report.columns.extend(new);
             compared.faults.push(|out| out.extend(super::json(&(kind != Kind::Extra, key))))
         })?;
+        if retains {
+            let state = self.publisher.saved()?.tables.remove(table).unwrap_or_default();
+            let read = |key: &[u8]| serde_json::from_slice::<RowKey>(key).ok().filter(|key| !key.is_empty());
+            self.sort_out((table, &state, &mut *report), surplus, read, |report, key| {
+                let (Keys { count, keys }, key) = (&mut report.extra, read(key).unwrap_or_default());
+                *count += 1;
+                keys.extend((keys.len() < most_keys && !key.is_empty()).then(|| pair.key_json(&key)));
+                compared.faults.push(|out| out.extend(super::json(&(false, key))))
+            })?;
+            report.note_retired();
+        }
         report.notes.extend(
             pair.lacking
                 .iter()

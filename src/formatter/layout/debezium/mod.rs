@@ -27,6 +27,7 @@ mod plan;
 mod postgres;
 mod received;
 mod schema;
+pub mod schema_change;
 mod source;
 mod source_type;
 mod stream;

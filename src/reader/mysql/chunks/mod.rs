@@ -15,7 +15,7 @@ use super::key_order::{self, KeyOrder};
 use super::low_watermark::LowWatermark;
 use super::server::Server;
 use super::types::Field;
-use super::value;
+use super::{retention, value};
 use crate::cancel::Cancel;
 use crate::config::{Mode, Settings};
 use crate::database::mysql::connection::{MAY_IDLE, MAY_NOT_IDLE};
@@ -82,6 +82,15 @@ impl Tables for Reading {
 
     fn count(&mut self, table: &TableName) -> Result<Option<u64>> {
         full_scan::count(&mut self.catalog, table)
+    }
+
+    fn retired(
+        &mut self,
+        table: &TableName,
+        keys: &[RowKey],
+        dropped_below: Option<&str>,
+    ) -> Result<Option<Vec<bool>>> {
+        retention::retired(&mut self.catalog, table, keys, dropped_below)
     }
 
     fn log_end(&mut self) -> Result<LogOffset> {

@@ -5,11 +5,12 @@ use crate::database::mysql::connection::Flavor;
 use crate::database::mysql::wire::{Fields, lossy};
 use crate::error::{Error, Result};
 use crate::model::TableName;
+use crate::reader::ddl::Context;
 use crate::reader::mysql::compression::inflate;
 use crate::reader::mysql::dump::Event;
 use crate::reader::mysql::effect::Effect;
+use crate::reader::mysql::schema_events::LoggedDdl;
 use crate::reader::mysql::statement::{self, Statement};
-use crate::reader::mysql::words::Context;
 
 pub const QUERY: u8 = 2;
 pub const LOAD_QUERY: u8 = 18;
@@ -42,12 +43,18 @@ impl Gatherer {
         };
         let context = Context {
             database: &lossy(database),
+            is_postgres: false,
             is_mariadb: self.catalog.connection.flavor == Flavor::Mariadb,
             folds_names: self.catalog.connection.folds_names,
             sql_mode: settings.map_or(0, |(sql_mode, _)| sql_mode),
             is_in_doubt: error != 0 || settings.is_none(),
         };
-        Ok(statement::read(&text, &context))
+        let statement = statement::read(&text, &context);
+        if self.scope.wants_ddl && !context.is_in_doubt && matches!(statement, Statement::Defines(_)) {
+            self.body.ddl =
+                LoggedDdl::read(&text, &context, self.event_start, &mut self.catalog.connection)?.map(Box::new);
+        }
+        Ok(statement)
     }
 
     #[cold]

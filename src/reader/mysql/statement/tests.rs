@@ -3,8 +3,14 @@ use proptest::prelude::*;
 use super::*;
 use crate::reader::mysql::effect::ColumnChange;
 
-const MARIADB: Context<'_> =
-    Context { database: "d", is_mariadb: true, folds_names: false, sql_mode: 0, is_in_doubt: false };
+const MARIADB: Context<'_> = Context {
+    database: "d",
+    is_postgres: false,
+    is_mariadb: true,
+    folds_names: false,
+    sql_mode: 0,
+    is_in_doubt: false,
+};
 
 fn told(text: &str, context: &Context<'_>) -> String {
     let column = |change: &ColumnChange| match change {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use super::inheritance::{self, Child};
 use super::partitions;
+use super::retention::is_named_like_partition;
 use super::slot::READABLE_END;
 use super::user_types::UserTypes;
 use crate::config::{Operation, Pattern, Settings};
@@ -43,6 +44,8 @@ pub struct CatalogScan {
     pub missed_rules: Vec<(TableName, Error)>,
     /// The patterns of `reader.exclude` that match no table.
     pub idle_exclusions: Vec<Pattern>,
+    /// The tables that are taken for partitions before their attaching or after their detaching, each with its parent.
+    pub loose_partitions: Vec<(TableName, TableName)>,
     /// A table is to be added to a publication as soon as it is no longer locked. The watcher sets this.
     pub awaits_table: bool,
 }
@@ -85,6 +88,12 @@ pub struct ScannedTable {
     pub born_here: BTreeSet<u32>,
     /// The partitions that were attached without a row. The watcher fills this in.
     pub empty: BTreeSet<u32>,
+    /// Its dropped partitions are retention.
+    pub retains: bool,
+    /// The partitions that are being detached concurrently. The watcher fills this in.
+    pub leaving: BTreeSet<u32>,
+    /// If it `retains`: the conditions of the partitions that may have been attached with rows. The watcher fills this in.
+    pub conditions: BTreeMap<u32, String>,
     /// For each partition, the transaction that last wrote its row in the catalog, as giving it a new file does.
     pub file_versions: BTreeMap<u32, u64>,
     /// The columns that older rows get a default for.
@@ -126,6 +135,7 @@ impl CatalogScan {
             idle_exclusions.retain(|pattern| !pattern.matches(&name));
             tables.extend(tables_query::table(&row, &types, settings)?);
         }
+        let loose_partitions = take_out_loose_partitions(&mut tables, settings);
         // Debezium makes its publication without the kinds that it skips.
         let is_skipped = |&(operation, _): &(Operation, _)| {
             tables
@@ -139,13 +149,42 @@ impl CatalogScan {
         let missed_rules = partitions::missed_rules(connection, settings)?;
         let (children, at) = (inheritance::children(connection)?, log_end(connection)?);
         let awaits_table = false;
-        Ok(Self { since, at, main, inserts, tables, ids, types, children, missed_rules, idle_exclusions, awaits_table })
+        Ok(Self {
+            since,
+            at,
+            main,
+            inserts,
+            tables,
+            ids,
+            types,
+            children,
+            missed_rules,
+            idle_exclusions,
+            loose_partitions,
+            awaits_table,
+        })
     }
 
     /// Whether a table can be truncated unseen, although its settings do not skip truncates.
     pub fn misses_truncates(&self) -> bool {
         self.main.as_ref().is_some_and(|main| main.left_out.iter().any(|kind| kind == "truncates"))
     }
+}
+
+/// Otherwise each day's partition would get a topic of its own, and be copied to that when it is detached.
+fn take_out_loose_partitions(tables: &mut Vec<ScannedTable>, settings: &Settings) -> Vec<(TableName, TableName)> {
+    let parents: Vec<_> = tables.iter().filter(|table| table.retains).map(|table| table.name.clone()).collect();
+    let mut loose = Vec::new();
+    tables.retain_mut(|table| {
+        let is_named = || settings.reader.tables.iter().any(|one| one.is_one_table() && one.matches(&table.name));
+        let parent = parents.iter().find(|parent| is_named_like_partition(&table.name, parent));
+        if let Some(parent) = parent.filter(|_| table.matches && !is_named()) {
+            loose.push((table.name.clone(), parent.clone()));
+            table.matches = false;
+        }
+        table.matches || table.member.is_some()
+    });
+    loose
 }
 
 fn publication(connection: &mut Connection, settings: &Settings, name: &str) -> Result<Option<Publication>> {

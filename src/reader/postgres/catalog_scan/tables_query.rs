@@ -121,6 +121,9 @@ pub fn table(row: &Row, types: &UserTypes, settings: &Settings) -> Result<Option
         schema: number(24)?,
     };
     Ok(Some(ScannedTable {
+        retains: matches && row.flag(8) && settings.retains(&name),
+        leaving: Default::default(),
+        conditions: BTreeMap::new(),
         name,
         matches,
         member,

@@ -10,8 +10,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::catalog::{Catalog, KeyColumn, LEAVES, Operators, TableDescription};
-use super::lock;
 use super::server::{Server, VISIBLE_END};
+use super::{lock, retention};
 use crate::cancel::Cancel;
 use crate::config::Settings;
 use crate::database::postgres::connection::{Purpose, Row};
@@ -101,6 +101,10 @@ impl Tables for Catalog {
 
     fn count(&mut self, table: &TableName) -> Result<Option<u64>> {
         full_scan::count(self, table)
+    }
+
+    fn retired(&mut self, table: &TableName, keys: &[RowKey], _: Option<&str>) -> Result<Option<Vec<bool>>> {
+        retention::retired(self, table, keys)
     }
 
     fn log_end(&mut self) -> Result<Lsn> {

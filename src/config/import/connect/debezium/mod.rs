@@ -37,7 +37,7 @@ fn translate(import: &mut Import, class: Class) {
     offsets(import, name.as_ref());
     source::translate(import, Vec::new());
     if class != Class::Postgres {
-        mysql::translate(import, class);
+        mysql::translate(import, class, &prefix);
     }
     idle::judge(import);
 }

@@ -61,16 +61,19 @@ const MISSED: [(&str, &str); 2] = [
     ("heartbeat.action.query", "the publisher writes to no table, and its checkpoint moves on without that"),
 ];
 
-pub fn translate(import: &mut Import, class: Class) {
+pub fn translate(import: &mut Import, class: Class, prefix: &str) {
     let modes = [("long", "long"), ("precise", "precise")];
     choose(import, "bigint.unsigned.handling.mode", "debezium.unsigned_bigints", &modes);
     converters(import);
 
     const SCHEMA_CHANGES: &str = "include.schema.changes";
-    let usual = || (Entry::new(SCHEMA_CHANGES, "true", "Debezium's default"), true);
-    match import.take_flag(SCHEMA_CHANGES).unwrap_or_else(usual) {
-        (entry, true) => import.warn(&entry, "no topic of DDL statements is written; set it to false if none is read"),
-        (entry, false) => import.honoured(&entry, "there is no such topic"),
+    match import.take_flag(SCHEMA_CHANGES) {
+        Some((entry, true)) => import.honour(&entry, "schema_changes.topic", prefix),
+        Some((entry, false)) => import.honoured(&entry, "there is no such topic"),
+        None => import.warn(
+            &Entry::new(SCHEMA_CHANGES, "true", "Debezium's default"),
+            "the topic of DDL statements is written only if the file sets it to true; set it to false if none is read",
+        ),
     }
     match import.take_flag("enable.time.adjuster") {
         Some((entry, true)) => import.warn(&entry, "a year below 100 is published as it is"),

@@ -1,21 +1,7 @@
 //! A cursor over the words of a statement. Pure.
 
-use super::names::table_name;
-use super::tokens::Token;
+use super::tokens::{Context, Token};
 use crate::model::TableName;
-
-/// What the meaning of a statement depends on, beside its text.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Context<'a> {
-    /// The session's default database.
-    pub database: &'a str,
-    pub is_mariadb: bool,
-    /// The server takes the names of tables in any letter case.
-    pub folds_names: bool,
-    pub sql_mode: u64,
-    /// The statement may not have done what it seems to say: it ended with an error, or its settings are not known.
-    pub is_in_doubt: bool,
-}
 
 #[derive(Clone, Copy)]
 pub struct Words<'a> {
@@ -60,23 +46,41 @@ impl<'a> Words<'a> {
     /// None also if the name is not known for sure.
     pub fn table(&mut self) -> Option<TableName> {
         let (schema, table, rest) = match self.rest {
-            [schema, Token::Sign('.'), table, rest @ ..] => (schema.name()?, table.name()?, rest),
-            [Token::Sign('.'), table, rest @ ..] | [table, rest @ ..] => (self.context.database, table.name()?, rest),
+            [schema, Token::Sign('.'), table, rest @ ..] => (self.name(schema)?, self.name(table)?, rest),
+            [Token::Sign('.'), table, rest @ ..] | [table, rest @ ..] => {
+                (self.context.database.to_owned(), self.name(table)?, rest)
+            }
             [] => return None,
         };
         let is_sure = |name: &str| !name.is_empty() && !name.contains(char::REPLACEMENT_CHARACTER);
-        (is_sure(schema) && is_sure(table)).then_some(())?;
+        (is_sure(&schema) && is_sure(&table)).then_some(())?;
         self.rest = rest;
-        Some(table_name(schema, table, self.context.folds_names))
+        let fold = |name: String| if self.context.folds_names { name.to_lowercase() } else { name };
+        Some(TableName::new(fold(schema), fold(table)))
+    }
+
+    /// PostgreSQL puts a name without quotes into lower case, and cuts every name to 63 bytes.
+    fn name(&self, token: &Token<'_>) -> Option<String> {
+        let mut name = token.name()?.to_owned();
+        if self.context.is_postgres {
+            if matches!(token, Token::Word(_)) {
+                name.make_ascii_lowercase();
+            }
+            while name.len() > 63 {
+                name.pop();
+            }
+        }
+        Some(name)
     }
 
     /// MariaDB lets the table's name stand before it.
     pub fn column(&mut self) -> Option<String> {
         self.take_sign('.');
         loop {
-            let name = self.take_token()?.name()?;
+            let token = self.take_token()?;
+            let name = self.name(token)?;
             if !self.take_sign('.') {
-                return Some(name.into());
+                return Some(name);
             }
         }
     }
@@ -102,6 +106,39 @@ impl<'a> Words<'a> {
         parts.map(move |rest| Self { rest, ..self })
     }
 
+    /// Passes all that comes before the first of these words outside brackets, and returns it.
+    pub fn until(&mut self, words: &str) -> Self {
+        let mut depth = 0;
+        let end = self.rest.iter().position(|token| {
+            depth += nesting(token);
+            depth == 0 && token.is_any(words)
+        });
+        let (passed, rest) = self.rest.split_at(end.unwrap_or(self.rest.len()));
+        self.rest = rest;
+        Self { rest: passed, ..*self }
+    }
+
+    pub fn starts_with_any(&self, words: &str) -> bool {
+        self.rest.first().is_some_and(|first| first.is_any(words))
+    }
+
+    /// As SQL, without comments.
+    pub fn text(&self) -> String {
+        let (mut text, mut after_word) = (String::new(), false);
+        for token in self.rest {
+            let is_word = matches!(token, Token::Word(_) | Token::Quoted(_));
+            text.extend((after_word && is_word).then_some(' '));
+            match token {
+                Token::Word(word) | Token::Text(word) => text += word,
+                Token::Quoted(name) => text += &format!("\"{}\"", name.replace('"', "\"\"")),
+                Token::Sign(sign) => text.push(*sign),
+                Token::Unread => {}
+            }
+            after_word = is_word || *token == Token::Sign(')');
+        }
+        text
+    }
+
     /// Passes MariaDB's limit on the wait for a lock.
     pub fn skip_wait(&mut self) {
         if self.take("WAIT") {
@@ -112,5 +149,5 @@ impl<'a> Words<'a> {
 }
 
 fn nesting(token: &Token<'_>) -> i32 {
-    i32::from(*token == Token::Sign('(')) - i32::from(*token == Token::Sign(')'))
+    i32::from(matches!(token, Token::Sign('(' | '['))) - i32::from(matches!(token, Token::Sign(')' | ']')))
 }

@@ -1,0 +1,170 @@
+"""The topic of schema changes: what it says, in which order, how often, and what it keeps to itself."""
+
+import json
+
+from sources import BOTH, qualified
+from testbed import debezium_cases as cases
+from testbed import debezium_ddl as ddl
+from testbed import debezium_mysql as mysql_cases
+
+ON = {"schema_changes.topic": "{name}.ddl", "formatter.encoding": "json"}
+
+
+def told(publisher):
+    """The new messages of all topics, a line each, in the order of their positions."""
+    lines = []
+    for message in sorted(publisher.new_messages(), key=lambda it: (it.position, not it.topic.endswith(".ddl"))):
+        value = message.value
+        table = value["table"].split(".", 1)[1]
+        if "op" in value:
+            lines.append(f"{value['op']} {table} {','.join(value['after'] or [])}")
+            continue
+        assert message.headers["cdc.schema_change"].decode() == value["change"]
+        assert (message.key, value["position"]) == ({"cdc.table": value["table"]}, message.position)
+        before, after = (names(value[side]) for side in ("before", "after"))
+        former = f" from {value['renamed_from'].split('.', 1)[1]}" if value["renamed_from"] else ""
+        lines.append(f"{value['change']} {table}{former} {before} > {after}: {value['statement']}")
+    return lines
+
+
+def names(side):
+    def name(column):
+        return column["name"] + ("<" + column["renamed_from"] if "renamed_from" in column else "")
+
+    return side and ",".join(map(name, side["columns"]))
+
+
+def make_trigger(publisher):
+    script = publisher.run("check", "--sql").stdout
+    offered = script[script.index("-- BEGIN;\n-- CREATE SCHEMA") :]
+    publisher.database.admin("\n".join(line.removeprefix("-- ") for line in offered.splitlines()))
+    assert "EVENT TRIGGER" not in publisher.run("check", "--sql").stdout
+
+
+def test_there_is_no_such_topic_unless_it_is_set(publisher, db):
+    db.sql("create table t (id int primary key)")
+    assert "EVENT TRIGGER" not in publisher.run("check", "--sql").stdout
+    publisher.catch_up()
+    db.sql("alter table t add a int; insert into t values (1, 2)")
+    publisher.catch_up()
+    assert publisher.topics() == [publisher.topic("t")]
+    refusal = publisher.run("check", "--set", "schema_changes.topic=a", "--set", "connector.commit_topic=a", code=2)
+    assert "name the same topic" in refusal.stderr
+
+
+def test_without_the_trigger_rows_and_the_catalog_tell(make_publisher, db):
+    db.sql("create table t (id int primary key); create table quiet (id int primary key, a int not null)")
+    publisher = make_publisher(ON)
+    publisher.catch_up()
+    assert told(publisher) == ["snapshot quiet None > id,a: None", "snapshot t None > id: None"]
+    db.sql("insert into t values (1); alter table t add a text; insert into t values (2)")
+    db.sql("alter table t drop a; insert into t values (3); alter table quiet rename a to b")
+    publisher.catch_up()
+    assert told(publisher) == [
+        "insert t id",
+        "alter t id > id,a: None",
+        "insert t id,a",
+        "alter t id,a > id: None",
+        "insert t id",
+        "alter quiet id,a > id,b<a: None",
+    ]
+    db.sql("drop table t; alter table quiet rename to calm")
+    publisher.catch_up()
+    assert told(publisher) == ["alter calm from quiet id,b > id,b: None", "drop t id > None: None"]
+    assert publisher.messages(f"{db.name}.ddl")[-2].value["after"] == {
+        "columns": [
+            {"name": "id", "type": "integer", "required": True},
+            {"name": "b", "type": "integer", "required": True},
+        ],
+        "key": ["id"],
+    }
+
+
+@BOTH
+def test_statements_come_in_order_and_what_is_hidden_stays_so(source, request, make_publisher, make_db, make_target):
+    db = request.getfixturevalue(source)
+    db.sql("create table t (id int primary key); create table apart (id int primary key)")
+    db.sql("create table users (id int primary key, ssn varchar(9) default 'hush1', card varchar(9) default 'hush2')")
+    rules = {"match": "*.users", "exclude_columns": ["ssn"], "mask": {"card": "null"}}
+    publisher = make_publisher({**ON, "reader.exclude": ["*.apart"], "table": [rules]}, db=db)
+    if source == "db":
+        make_trigger(publisher)
+    publisher.catch_up()
+    assert [line.split(":")[0] for line in told(publisher)] == ["snapshot t None > id", "snapshot users None > id,card"]
+
+    # They are sent as one text, which PostgreSQL's trigger logs whole.
+    db.sql("""
+        alter table t add a int; insert into t values (1, 1);
+        alter table apart add hush3 int; insert into apart values (1, length('hush4'));
+        alter table t add b varchar(5); alter table t drop a; insert into t values (2, 'x');
+        alter table users alter ssn set default 'hush5'; alter table users add c int;
+        alter table t drop b;
+        create table n (id int primary key); drop table n
+    """)
+    publisher.catch_up()
+    dropped = "drop table n" if source == "db" else "DROP TABLE `n` /* generated by server */"
+    assert told(publisher) == [
+        "alter t id > id,a: alter table t add a int",
+        "insert t id,a",
+        "alter t id,a > id,a,b: alter table t add b varchar(5)",
+        "alter t id,a,b > id,b: alter table t drop a",
+        "insert t id,b",
+        "alter users id,card > id,card,c: None",
+        "alter t id,b > id: alter table t drop b",
+        "create n None > id: create table n (id int primary key)",
+        f"drop n id > None: {dropped}",
+    ]
+
+    # Neither a target nor `verify` takes the messages for rows.
+    target = make_target(publisher, make_db())
+    target.sync()
+    assert target.copy.sql("select 1 from information_schema.tables where table_name like '%%ddl'") == []
+    target.verify(qualified(publisher, "t"))
+    publisher.run("verify")
+
+    db.sql("alter table users rename column ssn to number")
+    assert "has been renamed" in publisher.catch_up(code=2).stderr
+    everything = b"".join(message.raw_value for message in publisher.messages(f"{db.name}.ddl")).decode()
+    assert [word for word in ("hush", "ssn", "number", "apart") if word in everything] == []
+
+
+@BOTH
+def test_crashes_repeat_and_lose_no_message(source, request, make_publisher):
+    db = request.getfixturevalue(source)
+    db.sql("create table t (id int primary key, pad text)")
+    publisher = make_publisher({**ON, "memory_limit": "4MiB"}, db=db)
+    if source == "db":
+        make_trigger(publisher)
+    publisher.catch_up()
+    # On PostgreSQL it is all one transaction, which is published in parts.
+    rows = "insert into t (id, pad) values " + ",".join(f"({{0}}{row:02}, repeat('x', 50000))" for row in range(60))
+    db.sql(";".join(f"alter table t add c{n} int; {rows.format(n)}" for n in range(1, 5)))
+    for point in ("after-commit:2", "before-commit:2", "batch-sent:3"):
+        publisher.env["CDC_CRASH_AT"] = point
+        if publisher.catch_up(code=None).code == 0:
+            assert point != "after-commit:2", "no crash came"
+    del publisher.env["CDC_CRASH_AT"]
+    publisher.catch_up()
+    lines = told(publisher)[1:]
+    assert [line.split(": ")[1] for line in lines[::61]] == [f"alter table t add c{n} int" for n in range(1, 5)]
+    assert len(lines) == 4 * 61
+
+
+def test_the_debezium_layout_equals_what_debezium_made_of_the_same_statements(mysql_db, kafka, cleanup):
+    name = f"{mysql_db.name}_ddl"
+    config = {**mysql_cases.connector(mysql_db, kafka, name), "include.schema.changes": "true"}
+    publisher = cleanup.enter_context(mysql_cases.in_place_of(mysql_db, kafka, name, config))
+    ddl.run(mysql_db, ddl.BEFORE)
+    publisher.catch_up()
+    ddl.run(mysql_db, ddl.STREAMED)
+    publisher.catch_up()
+    ours, theirs = ddl.read(kafka, name, mysql_db), ddl.recorded(mysql_db.server)
+    assert list(map(ddl.comparable, ours)) == list(map(ddl.comparable, ddl.as_intended(theirs)))
+    assert len(ours) > 15
+
+    # The same in Avro.
+    cases.run_on(publisher, config).env["CDC_FORMATTER__ENCODING"] = "avro"
+    mysql_db.sql("alter table orders add last int")
+    publisher.catch_up()
+    [last] = [message for message in publisher.run("consume").json_lines() if "add last" in json.dumps(message)]
+    assert last["value"]["tableChanges"][0]["table"]["columns"][-1]["name"] == "last"
