@@ -245,3 +245,21 @@ def test_a_table_without_a_cursor_or_a_topic_of_its_own_is_a_stop(db, connector)
     twice = connector(db, "twice", {**keys, "incrementing.column.name": "id", "table.whitelist": "a"})
     error = twice.catch_up(code=None)
     assert error.code != 0 and "other.a" in error.stderr and "public.a" in error.stderr
+
+
+def test_a_query_looks_in_the_current_schema(db, kafka, connector):
+    db.sql("""create table k (v text); insert into k values ('public');
+              create schema s; create table s.k (v text); insert into s.k values ('s')""")
+    url = f"jdbc:postgresql://127.0.0.1:{db.server.port}/{db.name}?user={db.name}&currentSchema=s,+public"
+    keys = {"connector.class": SOURCE, "mode": "bulk", "query": "select * from k", "topic.prefix": f"{db.name}-k"}
+    connector(db, "k", {**keys, "connection.url": url}).catch_up()
+    assert {json.loads(it.raw_value)["payload"]["v"] for it in kafka.read(f"{db.name}-k")} == {"s"}
+
+
+def test_a_cursor_that_may_be_null_is_a_stop_unless_the_file_allows_it(db, kafka, connector):
+    db.sql("create table n (id int primary key, at timestamptz); insert into n values (1, '2020-01-01')")
+    keys = {"connector.class": SOURCE, "mode": "timestamp", "timestamp.column.name": "at", "topic.prefix": db.name}
+    refused = connector(db, "strict", keys).catch_up(code=None)
+    assert refused.code != 0 and "validate.non.null" in refused.stderr
+    connector(db, "lax", {**keys, "validate.non.null": "false"}).catch_up()
+    assert len(kafka.read(f"{db.name}n")) == 1

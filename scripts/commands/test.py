@@ -9,7 +9,8 @@ import sys
 import time
 from pathlib import Path
 
-from testbed import apicurio, kafka_managed, mysql_server, releases, shared, tools
+from testbed import apicurio, kafka_managed, mysql_server, odbc, releases, shared, tools
+from testbed.lake import catalog, engines
 from testbed.process import run_script
 
 WORKERS = 3
@@ -59,6 +60,9 @@ def _install_for_all_tests() -> None:
     tools.chromium()
     tools.pgbouncer()
     apicurio.jar()
+    catalog.class_path()
+    engines.install()
+    odbc.install()
     kafka_managed.policy_classes()
     mysql_server.mariadb_plugins()
     for version in releases.COMMITS:

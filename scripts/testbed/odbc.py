@@ -32,8 +32,7 @@ class SqliteDatabase:
         return []
 
 
-def odbc_url(database: Database | MysqlDatabase | SqliteDatabase, driver: str = "") -> str:
-    """Installs the drivers if need be."""
+def install() -> None:
     registered = Path("/etc/odbcinst.ini")
     tools.require(
         lambda: registered.exists() and all(f"[{name}]" in registered.read_text() for name in DRIVERS),
@@ -41,6 +40,10 @@ def odbc_url(database: Database | MysqlDatabase | SqliteDatabase, driver: str = 
         "unixODBC postgresql-odbc mariadb-connector-odbc sqliteodbc",
         "unixodbc psqlodbc mariadb-connector-odbc sqliteodbc",
     )
+
+
+def odbc_url(database: Database | MysqlDatabase | SqliteDatabase, driver: str = "") -> str:
+    install()
     if isinstance(database, SqliteDatabase):
         return database.url
     driver = driver or DRIVERS[isinstance(database, MysqlDatabase)]

@@ -23,6 +23,8 @@ pub struct Poll {
     pub delay: Option<Duration>,
     /// Wait for the transactions that were open at a poll, where the database lists them. Without that, only `delay` counts.
     pub await_transactions: bool,
+    /// Stop for a table whose cursor may be NULL. No poll finds such a row, so otherwise only the audit publishes it.
+    pub require_not_null: bool,
     /// The time zone of `timestamp` columns that hold none, such as `"Europe/Paris"`. Unset: the database's own.
     pub time_zone: Option<String>,
     /// Which views are polled: those that the settings name outright, all that match too, or those and no tables.
@@ -35,6 +37,7 @@ impl Default for Poll {
             every: Duration::from_secs(5),
             delay: None,
             await_transactions: true,
+            require_not_null: false,
             time_zone: None,
             views: Views::Named,
         }

@@ -12,7 +12,7 @@ from testbed.server import OwnServer
 ICEBERG = "1.12.0"
 
 
-def _class_path() -> str:
+def class_path() -> str:
     parts = [f"core:{ICEBERG}", f"core:{ICEBERG}:tests", f"aws:{ICEBERG}", f"aws-bundle:{ICEBERG}"]
     others = ["org.eclipse.jetty.ee10:jetty-ee10-servlet:12.1.15", "org.xerial:sqlite-jdbc:3.54.1.0"]
     iceberg = [f"org.apache.iceberg:iceberg-{part}" for part in parts]
@@ -58,7 +58,7 @@ class RestCatalog(OwnServer):
 
     def start(self) -> Self:
         arguments = [f"{key}={value}" for key, value in self._properties.items() if value]
-        command = java.command("RestCatalog", _class_path(), f"-Djava.io.tmpdir={self.folder}")
+        command = java.command("RestCatalog", class_path(), f"-Djava.io.tmpdir={self.folder}")
         self.process = Process([*command, *arguments], self.folder / "log", env=OFFLINE)
         self.process.wait_until(lambda: "The catalog is ready" in self.process.log, "the catalog", 3 * DEADLINE)
         return self

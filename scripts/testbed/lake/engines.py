@@ -26,6 +26,11 @@ def _python() -> Path:
     return tools.cached("-".join(PACKAGES).replace("==", "-"), install) / "bin/python"
 
 
+def install() -> None:
+    _python()
+    Spark.class_path()
+
+
 class _Engine:
     """Runs within a `with` block."""
 
@@ -75,7 +80,7 @@ class Spark(_Engine):
             "spark.ui.enabled": "false",
             "spark.ui.showConsoleProgress": "false",
             "spark.driver.host": "127.0.0.1",
-            "spark.driver.extraClassPath": self._class_path(),
+            "spark.driver.extraClassPath": self.class_path(),
             "spark.driver.extraJavaOptions": f"-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Djava.io.tmpdir={folder}",
             "spark.local.dir": str(folder),
             "spark.sql.warehouse.dir": str(folder / "warehouse"),
@@ -100,7 +105,7 @@ class Spark(_Engine):
         self._catalogs: dict[str, str] = {}
 
     @staticmethod
-    def _class_path() -> str:
+    def class_path() -> str:
         iceberg = f"org.apache.iceberg:iceberg-spark-runtime-4.1_2.13:{ICEBERG}"
         own = tools.jars("spark", iceberg, f"org.apache.spark:spark-avro_2.13:{SPARK}", without=("*:*",))
         return f"{own}:{tools.jars('hadoop-aws', 'org.apache.hadoop:hadoop-aws:3.4.2')}"

@@ -61,20 +61,13 @@ pub fn check(driver: &dyn Driver, settings: &Settings, cancel: &Cancel, findings
 
 fn warnings(connection: &mut dyn Connection, subject: &Subject, settings: &Settings) -> Result<Vec<Error>> {
     let (name, fields, mut found) = (subject.name(), &subject.relation.fields, Vec::new());
-    let named = |term: &[usize]| {
-        Vec::from_iter(term.iter().map(|&it| format!("{:?}", subject.table.columns[it].name))).join(", ")
-    };
+    let named = |term: &[usize]| subject.column_names(term);
     let Some(lead) = subject.cursor().into_iter().next() else {
         let fix = "give it a `poll` with `incrementing` or `timestamp`; `poll = {}` says that this is meant";
         let unchosen = Error::stop(format!("{name} has no `poll`, so each poll publishes all of its rows"), fix);
         return Ok(Vec::from_iter(subject.own.poll.is_none().then_some(unchosen)));
     };
-    for term in subject.cursor().iter().filter(|term| term.iter().all(|&it| fields[it].is_nullable == Some(true))) {
-        found.push(Error::stop(
-            format!("the cursor {} of {name} may be NULL, and no poll finds such a row", named(term)),
-            "make it NOT NULL; else only a snapshot or the audit publishes those rows",
-        ));
-    }
+    found.extend(subject.nullable_cursor());
     if fields[lead[0]].is_indexed.is_some_and(|is_indexed| !is_indexed || lead.len() > 1) {
         found.push(Error::stop(
             format!("the cursor {} of {name} has no index, so each poll scans the table", named(&lead)),

@@ -38,7 +38,27 @@ impl Subject {
     pub fn describe(connection: &mut dyn Connection, name: &TableName, settings: &Settings) -> Result<Option<Self>> {
         let own = settings.table(name);
         let described = connection.describe(name, own.poll.as_ref().and_then(TablePoll::statement));
-        described.map_err(|error| failed(name, error))?.map(|relation| Self::new(relation, own)).transpose()
+        let subject = described.map_err(|error| failed(name, error))?.map(|it| Self::new(it, own)).transpose()?;
+        match subject.as_ref().filter(|_| settings.poll.require_not_null).and_then(Self::nullable_cursor) {
+            Some(error) => Err(error.with_fix(
+                "make it NOT NULL; to do without those rows, set poll.require_not_null, or a connector's \
+                 validate.non.null, to false",
+            )),
+            None => Ok(subject),
+        }
+    }
+
+    pub fn nullable_cursor(&self) -> Option<Error> {
+        let is_nullable = |term: &Term| term.iter().all(|&it| self.relation.fields[it].is_nullable == Some(true));
+        let cursor = self.column_names(&self.cursor().into_iter().find(is_nullable)?);
+        Some(Error::stop(
+            format!("the cursor {cursor} of {} may be NULL, and no poll finds such a row", self.name()),
+            "make it NOT NULL; else only a snapshot or the audit publishes those rows",
+        ))
+    }
+
+    pub fn column_names(&self, places: &[usize]) -> String {
+        Vec::from_iter(places.iter().map(|&it| format!("{:?}", self.table.columns[it].name))).join(", ")
     }
 
     fn new(relation: Relation, own: TableSettings) -> Result<Self> {

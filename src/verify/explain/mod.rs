@@ -16,6 +16,7 @@ use locator::{Locator, Sought};
 pub use report::{Explanation, Verdict};
 
 use super::Verifier;
+use super::retention::presumed_retired;
 use crate::checkpoint::{Phase, Saved};
 use crate::config::{Mode, Operation, Pattern, Settings, TableSettings};
 use crate::consumer::KeyQuery;
@@ -68,7 +69,12 @@ impl Verifier<'_> {
             let (has_passed, state) = self.await_publisher(&name, ready_at, question.timeout)?;
             history.read_on(&locator, &sought, &cluster)?;
             history.read_dead_letters(&name, &sought, &self.settings.dead_letter_topic(), &cluster)?;
-            judged = self.judge(&sought, &history, &state, has_passed);
+            judged = if has_passed && self.is_retired(&sought, &history, &state)? {
+                let why = "the topic has a row that went with a dropped partition, which is retention in this table";
+                (Verdict::Filtered, why.into())
+            } else {
+                self.judge(&sought, &history, &state, has_passed)
+            };
         }
         let in_target =
             |target| in_target::look(target, self.settings, (&locator, &sought), &history, cluster.cancel());
@@ -118,6 +124,16 @@ impl Verifier<'_> {
         };
         let saved = self.publisher.until("to catch up", |saved| has_passed(saved) || began.elapsed() > timeout)?.saved;
         Ok((has_passed(&saved), saved.tables.get(table).cloned().unwrap_or_default()))
+    }
+
+    fn is_retired(&mut self, sought: &Sought, history: &History, state: &TableState) -> Result<bool> {
+        if sought.published.is_some() || history.row().is_none() || !self.settings.retains(&sought.table) {
+            return Ok(false);
+        }
+        let dropped_below = state.retention.as_ref().and_then(|it| it.dropped_below.as_deref());
+        let keys = sought.source_key.as_slice();
+        let answers = self.source.ask(|tables| tables.retired(&sought.table, keys, dropped_below))?;
+        Ok(answers.and_then(|it| it.first().copied()).unwrap_or_else(|| presumed_retired(state)))
     }
 
     fn judge(&self, sought: &Sought, history: &History, state: &TableState, has_passed: bool) -> Judged {

@@ -16,6 +16,7 @@ fn load(start: &str, lines: &str) -> Result<Settings> {
 fn each_driver_s_url_becomes_one_of_ours() {
     for (theirs, ours) in [
         ("postgresql://h:1/?user=a%40b&ssl=true", "postgresql://a%40b@h:1/a%40b?sslmode=verify-full"),
+        ("postgresql://h/d?currentSchema=s,+t", "postgresql://h/d?options=-c%20search_path%3Ds%2C%5C%20t"),
         ("postgresql:shop", "postgresql://localhost/shop"),
         ("mysql://h/d?user=u&password=p/w&useSSL=false", "mysql://u:p%2Fw@h/d?ssl-mode=DISABLED"),
         (

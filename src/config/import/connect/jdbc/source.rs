@@ -28,10 +28,9 @@ const TIMESTAMPS: [(&str, &str); 7] = [
     ("nanos_iso_datetime_string", "nanos-iso"),
 ];
 
-const NO_EFFECT: [(&str, &str); 5] = [
+const NO_EFFECT: [(&str, &str); 4] = [
     ("batch.max.rows max.buffer.size poll.linger.ms", "reads and batches are sized by memory_limit"),
     ("table.poll.interval.ms table.monitoring.startup.polling.limit.ms", "new tables are found without it"),
-    ("validate.non.null", "`check` names a cursor's column that takes NULL"),
     ("transaction.isolation.mode", "only committed rows are read"),
     ("quote.sql.identifiers", "names are always quoted"),
 ];
@@ -73,6 +72,10 @@ pub fn translate(import: &mut Import) {
         Some((entry, 0)) => import.no_effect(&entry, "rows that commit late are waited for all the same"),
         Some((entry, millis)) => import.honour(&entry, "poll.delay", format!("{millis}ms")),
         None => {}
+    }
+    import.assume("poll.require_not_null", true);
+    if let Some((entry, validates)) = import.take_flag("validate.non.null") {
+        import.honour(&entry, "poll.require_not_null", validates);
     }
     if let Some(entry) = import.take("query.suffix") {
         match ["limit ", "fetch ", "with ur"].iter().any(|it| entry.value.trim().to_lowercase().starts_with(it)) {

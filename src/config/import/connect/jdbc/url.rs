@@ -90,8 +90,14 @@ pub fn translate(import: &mut Import, section: &str) -> Connection {
             let is_local = !url.value.contains("://");
             let (hosts, database) = if is_local { ("localhost", place.trim_matches('/')) } else { (hosts, database) };
             connection.server = if scheme == "postgresql" { Server::Postgres } else { Server::Mysql };
-            connection.schema =
-                properties.take("currentschema").and_then(|it| Some(it.split(',').next()?.trim().into()));
+            if let Some(path) = properties.take("currentschema") {
+                connection.schema = path.split(',').next().map(|first| first.trim().into());
+                if section == "reader" {
+                    let (path, others) = (path.replace('\\', "\\\\").replace(' ', "\\ "), properties.take("options"));
+                    let options = format!("{} -c search_path={path}", others.unwrap_or_default());
+                    properties.0.push(("options".into(), options.trim_start().into(), url.clone()));
+                }
+            }
             native(&scheme, (hosts, database), &mut properties)
         }
         _ => through_odbc(&scheme, (place, hosts), &mut properties, &mut connection),
