@@ -33,6 +33,7 @@ def test_each_verdict(db, kafka, make_publisher):
     publisher.start()
     db.sql("insert into orders select n, 'new', '4111 1111' from generate_series(2, 120) n")
     db.sql("update orders set state = 'paid' where id = 7; delete from orders where id = 8")
+    assert 'reader.mode = "realtime"' in verdict(publisher, "public.orders", "1")
     db.sql(f"update orders set state = {LARGE} where id = 9")
 
     answer = explain(publisher, "public.orders", "7")
@@ -54,7 +55,6 @@ def test_each_verdict(db, kafka, make_publisher):
     )
     assert verdict(publisher, "public.orders", "110") == 'filtered: `where = "id < 100"` does not hold for it'
     assert verdict(publisher, "public.tmp", "1") == 'filtered: the table is left out: reader.exclude has "public.tmp*"'
-    assert 'reader.mode = "realtime"' in verdict(publisher, "public.orders", "1")
     assert verdict(publisher, "public.orders", "9", code=3).startswith(
         "dead-lettered: the topic's row differs in state"
     )

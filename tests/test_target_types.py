@@ -1,6 +1,7 @@
 """Every type, from either source into either target, and topics that others have written."""
 
 import json
+import re
 import random
 from decimal import Decimal
 
@@ -97,11 +98,16 @@ def test_topics_that_real_debezium_wrote_give_the_tables_that_it_read(db, copy, 
     debezium_cases.create_tables(db)
     debezium_cases.make_changes(db)
     topics = {}
+    sent = 0
     for seen in debezium_cases.recorded():
         if seen.case in ("defaults", "transactions", "unwrap") and "lines" not in seen.topic:
-            topics.setdefault(seen.topic.replace("<db>", db.name), []).append((seen.key, seen.value, seen.headers))
+            # A tombstone has no time, and follows its delete.
+            sent = int([sent, *re.findall(r'"ts_ns":(\d+)', seen.value or "")][-1])
+            topics.setdefault(seen.topic.replace("<db>", db.name), []).append((sent, seen))
     for topic, messages in topics.items():
-        produce(kafka, topic, messages)
+        # The recording has one partition after another, and here they become one.
+        messages.sort(key=lambda it: it[0])
+        produce(kafka, topic, [(seen.key, seen.value, seen.headers) for _, seen in messages])
     settings = {"target.on_error": "dead-letter", "target.table": "{table}"}
     target = make_target(f"{db.name}_defaults.*", copy, settings)
     target.catch_up()

@@ -13,8 +13,8 @@ from testbed import apicurio, kafka_managed, mysql_server, odbc, releases, share
 from testbed.lake import catalog, engines
 from testbed.process import run_script
 
-WORKERS = 3
-"""Tests spend much of their time waiting for servers, so three at once suit even two cores."""
+WORKERS = 4
+"""Tests spend much of their time waiting for servers, so four at once suit even two cores."""
 
 
 def _shell_scripts() -> list[str]:
