@@ -284,13 +284,15 @@ def test_a_command_after_a_crash_waits_until_kafka_has_aborted_the_open_transact
 def test_a_password_that_is_rotated_just_after_its_command_failed_is_read_again(db, publisher, to_database):
     file = publisher.folder / "password"
     file.write_text(db.password)
-    url = publisher.settings["reader"]["url"].replace(db.password, "${command:cat password}")
-    publisher.configure({"reader.url": url}).start()
+    failures = publisher.folder / "failures"
+    failures.touch()
+    command = "${command:cat password || ! echo >> failures}"
+    publisher.configure({"reader.url": publisher.settings["reader"]["url"].replace(db.password, command)}).start()
     file.unlink()
 
     def is_at_third_attempt():
         """By then the lock is gone too, and with it all memory of a login that worked."""
-        if publisher.process.log.count("its command failed") >= 3:
+        if len(failures.read_text()) >= 3:
             return True
         to_database.cut()
         return False
