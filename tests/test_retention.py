@@ -85,8 +85,9 @@ def test_daily_partitions_cause_no_warning_and_no_copy_and_verify_stays_right(
     assert of_events(verify, code=3) == of_events(target.verify, code=3) == ("different", retired, [31, 32])
     publisher.catch_up()
     assert news(publisher) == [("delete", 31), ("delete", 32)]
-    assert "dropped partition" in publisher.run("explain", "*.events", "id=11", "day=2024-01-01").stdout
     assert (suspects(publisher), of_events(verify)) == (set(), ("equal", retired, []))
+    publisher.start()
+    assert "dropped partition" in publisher.run("explain", "*.events", "id=11", "day=2024-01-01").stdout
 
 
 def test_without_a_key_retirement_is_presumed_until_the_table_loses_rows_in_another_way(db, make_publisher):
