@@ -1,8 +1,8 @@
 """Every type, from either source into either target, and topics that others have written."""
 
 import json
-import re
 import random
+import re
 from decimal import Decimal
 
 import pytest

@@ -23,7 +23,9 @@ use std::time::Duration;
 
 pub use catalog::{Catalog, SqlCatalog};
 pub use step::{Entry, Write};
-pub use stored::{DeadLetter, Reset, SqlStored, Stored};
+#[cfg(feature = "lake")]
+use stored::DeadLetter;
+pub use stored::{Reset, SqlStored, Stored};
 #[cfg(feature = "lake")]
 use table::Index;
 pub use table::{Destination, TargetColumn, TargetTable};
