@@ -36,6 +36,27 @@ def deal(plan: Plan, count: int, seed: int, only: Collection[str] = (), among: M
     return dealt[:count]
 
 
+def inject(
+    rig: PublisherRig,
+    workload: Workload,
+    kinds: Mapping[str, Kind],
+    faults: Sequence[str],
+    report: Callable[[str], None],
+) -> list[tuple[str, float]]:
+    """Returns the `recoveries` of an `Outcome`."""
+    recoveries = []
+    for number, name in enumerate(faults, 1):
+        report(f"{time.strftime('%H:%M:%S', time.gmtime())} {number:4} {name}")
+        workload.check()
+        rig.waits.clear()
+        kinds[name].inject(rig)
+        if rig.chance.random() > OVERLAP or number == len(faults):
+            rig.await_progress()
+        recoveries.append((name, max(rig.waits, default=0)))
+        rig.pause(0.3, 0.05)
+    return recoveries
+
+
 def torture(
     source: Source,
     kafka: Kafka,
@@ -51,21 +72,12 @@ def torture(
     with ExitStack() as stack:
         rig = PublisherRig(stack, source, kafka, plan, seed, env or {})
         stack.callback(lambda: log and log.write_text(rig.logs))
-        recoveries: list[tuple[str, float]] = []
         with Workload(source, seed) as workload:
             rig.start()
             rig.await_progress()
             began_by = commits(source)
             workload.thin_out_events()
-            for number, name in enumerate(faults, 1):
-                report(f"{time.strftime('%H:%M:%S', time.gmtime())} {number:4} {name}")
-                workload.check()
-                rig.waits.clear()
-                KINDS[name].inject(rig)
-                if rig.chance.random() > OVERLAP or number == len(faults):
-                    rig.await_progress()
-                recoveries.append((name, max(rig.waits, default=0)))
-                rig.pause(0.3, 0.05)
+            recoveries = inject(rig, workload, KINDS, faults, report)
         rig.publisher.stop()
         rig.publisher.catch_up("--set", "snapshot.max_rows_per_second=1000000", timeout=PATIENCE)
         seen = list(check.read(kafka.scan(*rig.publisher.topics()), rig.publisher.registry_url()))

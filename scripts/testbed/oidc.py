@@ -2,32 +2,27 @@
 
 import base64
 import json
-import ssl
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any, Self
+from http.server import BaseHTTPRequestHandler
+from typing import Any
 from urllib.parse import parse_qs
 
 from joserfc import jwt
 from joserfc.jwk import RSAKey
 
 from testbed.certificates import Certificate
-from testbed.ports import free_port
+from testbed.http_server import LoopbackServer
 from testbed.process import scratch
 
 AUDIENCE = "kafka"
 ISSUER = "testbed"
 
 
-class OidcServer(ThreadingHTTPServer):
+class OidcServer(LoopbackServer):
     """Serves HTTPS on loopback within a `with` block. Its attributes may be changed while it runs."""
 
     def __init__(self, certificate: Certificate, client_id: str, secret: str, scope: str) -> None:
-        super().__init__(("127.0.0.1", free_port()), _Handler)
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        context.load_cert_chain(certificate.file, certificate.key_file)
-        self.socket = context.wrap_socket(self.socket, server_side=True)
+        super().__init__(_Handler, certificate)
         self.url = f"https://127.0.0.1:{self.server_port}/token"
         self.client_id, self.secret, self.scope = client_id, secret, scope
         self.lifetime = 600
@@ -53,14 +48,6 @@ class OidcServer(ThreadingHTTPServer):
         if parse_qs(form) != {"grant_type": ["client_credentials"], "scope": [self.scope]}:
             return 400, {"error": "invalid_scope"}
         return 200, {"access_token": self.token(), "token_type": "Bearer", "expires_in": self.lifetime}
-
-    def __enter__(self) -> Self:
-        threading.Thread(target=self.serve_forever, args=(0.1,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.shutdown()
-        self.server_close()
 
 
 class _Handler(BaseHTTPRequestHandler):

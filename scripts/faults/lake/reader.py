@@ -4,8 +4,6 @@ import io
 import itertools
 import threading
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
-from typing import Self
 
 import duckdb
 import fastavro
@@ -13,6 +11,7 @@ import pyarrow.parquet
 from pyarrow.fs import FileSelector, LocalFileSystem
 from pyiceberg.exceptions import NoSuchTableError
 
+from faults.background import BackgroundReader
 from faults.lake.layouts import Lake
 from faults.lake.workload import COPIED
 from faults.target.check import Sums, sums_in_sql
@@ -22,12 +21,10 @@ PAUSE = 0.1
 SUMS = sums_in_sql("('0x' || substr(md5(body), 1, 7))::bigint")
 
 
-class Reader:
+class Reader(BackgroundReader):
     def __init__(self, lake: Lake) -> None:
+        super().__init__()
         self._lake = lake
-        self._ended = threading.Event()
-        self._pool = ThreadPoolExecutor(1)
-        self._stamp = 0
         self._duckdb: duckdb.DuckDBPyConnection | None = None
         self._store = lake.s3.files() if lake.s3 else LocalFileSystem()
         self.paused = threading.Lock()
@@ -38,24 +35,9 @@ class Reader:
         """The size of each plain file when it first appeared."""
         self.failures: list[str] = []
 
-    def __enter__(self) -> Self:
-        self._reading = self._pool.submit(self._read)
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._ended.set()
-        self._pool.shutdown()
-        self._reading.result()
-
     def read_the_rest(self) -> None:
         for table in COPIED:
             self._read_new(table)
-
-    def has_seen_past(self, stamp: int) -> bool:
-        """Raises what the reading has died of."""
-        if self._reading.done():
-            self._reading.result()
-        return self._stamp > stamp
 
     def list_files(self, folder: str) -> dict[str, int]:
         """Those below a folder of the lake that Hadoop's readers do not pass over."""

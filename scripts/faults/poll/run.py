@@ -1,6 +1,5 @@
 """One torture run of a publisher that polls, from empty tables to the verdict."""
 
-import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -10,7 +9,7 @@ from faults.check import read
 from faults.poll.check import check
 from faults.poll.workload import HEAVY, POLLS, PolledWriter, make_tables
 from faults.rig import PATIENCE, Plan, PublisherRig
-from faults.run import OVERLAP, Outcome
+from faults.run import Outcome, inject
 from faults.source import TABLES, Source, ledger, rows
 from faults.workload import Workload
 from testbed import Kafka
@@ -44,20 +43,11 @@ def torture(
                 "poll": {"every": "200ms", "delay": DELAY if source.url.startswith("mysql") else None},
                 "table": [{"match": named[table], "poll": poll} for table, poll in POLLS.items()],
             })  # fmt: skip
-        recoveries: list[tuple[str, float]] = []
         with Workload(source, seed, PolledWriter) as workload:
             rig.start()
             rig.await_progress()
             began_by = workload.stamp()
-            for number, name in enumerate(faults, 1):
-                report(f"{time.strftime('%H:%M:%S', time.gmtime())} {number:4} {name}")
-                workload.check()
-                rig.waits.clear()
-                KINDS[name].inject(rig)
-                if rig.chance.random() > OVERLAP or number == len(faults):
-                    rig.await_progress()
-                recoveries.append((name, max(rig.waits, default=0)))
-                rig.pause(0.3, 0.05)
+            recoveries = inject(rig, workload, KINDS, faults, report)
         rig.publisher.stop()
         # The writers have ended. It takes an audit to find their deletes.
         last = {"snapshot": {"max_rows_per_second": None, "chunk_rows": None}, "poll.delay": "0s", "audit.every": "1ms"}

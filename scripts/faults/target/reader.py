@@ -1,13 +1,11 @@
 """Reads the whole copy again and again, each time in one statement, whatever happens to its server."""
 
-import threading
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from typing import Self
 
 import psycopg
 import pymysql
 
+from faults.background import BackgroundReader
 from faults.target.check import DIGEST_IN_MYSQL, DIGEST_IN_POSTGRES, State, Sums, sums_in_sql
 from faults.target.workload import TABLES
 from testbed import Database
@@ -18,30 +16,13 @@ MISHAPS = (psycopg.OperationalError, pymysql.OperationalError, pymysql.Interface
 NO_TABLE = (psycopg.errors.UndefinedTable, pymysql.ProgrammingError)
 
 
-class Reader:
+class Reader(BackgroundReader):
     def __init__(self, copy: Database | MysqlDatabase) -> None:
+        super().__init__()
         self._copy = copy
-        self._ended = threading.Event()
-        self._pool = ThreadPoolExecutor(1)
-        self._stamp = 0
         self.is_judging = False
         self.seen: list[State] = []
         """Each new state that was read while `is_judging`."""
-
-    def __enter__(self) -> Self:
-        self._reading = self._pool.submit(self._read)
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._ended.set()
-        self._pool.shutdown()
-        self._reading.result()
-
-    def has_seen_past(self, stamp: int) -> bool:
-        """Raises what the reading has died of."""
-        if self._reading.done():
-            self._reading.result()
-        return self._stamp > stamp
 
     def _read(self) -> None:
         sums = sums_in_sql(DIGEST_IN_MYSQL if isinstance(self._copy, MysqlDatabase) else DIGEST_IN_POSTGRES)

@@ -1,28 +1,22 @@
 """A stand-in for the services of AWS that hand out keys: STS, a container's agent, and an instance's metadata."""
 
 import json
-import ssl
-import threading
 from collections.abc import Mapping
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any, Self
+from http.server import BaseHTTPRequestHandler
+from typing import Any
 
 from testbed.certificates import Certificate
-from testbed.ports import free_port
+from testbed.http_server import LoopbackServer
 
 PROOF = "proof-of-identity"
 """What STS and the container's agent want to see."""
 
 
-class KeyServer(ThreadingHTTPServer):
+class KeyServer(LoopbackServer):
     """Hands out `key` on loopback, within a `with` block."""
 
     def __init__(self, key: Mapping[str, str], certificate: Certificate | None = None) -> None:
-        super().__init__(("127.0.0.1", free_port()), _Handler)
-        if certificate:
-            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-            context.load_cert_chain(certificate.file, certificate.key_file)
-            self.socket = context.wrap_socket(self.socket, server_side=True)
+        super().__init__(_Handler, certificate)
         self.url = f"{'https' if certificate else 'http'}://127.0.0.1:{self.server_port}"
         self.key = key
         self.asked: set[str] = set()
@@ -42,14 +36,6 @@ class KeyServer(ThreadingHTTPServer):
             self.asked.add("instance")
             return as_json
         return {"/latest/api/token": "session", "/latest/meta-data/iam/security-credentials/": "etl"}.get(path)
-
-    def __enter__(self) -> Self:
-        threading.Thread(target=self.serve_forever, args=(0.1,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.shutdown()
-        self.server_close()
 
 
 class _Handler(BaseHTTPRequestHandler):
