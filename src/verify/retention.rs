@@ -43,6 +43,12 @@ impl TableReport {
 }
 
 impl Verifier<'_> {
+    /// For each key, whether it lies where a partition has been dropped. Empty if the keys do not tell.
+    pub(super) fn retired(&mut self, table: &TableName, state: &TableState, keys: &[RowKey]) -> Result<Vec<bool>> {
+        let dropped_below = state.retention.as_ref().and_then(|it| it.dropped_below.as_deref());
+        Ok(self.source.ask(|tables| tables.retired(table, keys, dropped_below))?.unwrap_or_default())
+    }
+
     /// Counts the retired rows in `report`, and hands each other one to `extra`. `source_key` reads a key as it was added.
     pub(super) fn sort_out(
         &mut self,
@@ -51,14 +57,12 @@ impl Verifier<'_> {
         mut source_key: impl FnMut(&[u8]) -> Option<RowKey>,
         mut extra: impl FnMut(&mut TableReport, &[u8]) -> Result<()>,
     ) -> Result<()> {
-        let dropped_below = state.retention.as_ref().and_then(|it| it.dropped_below.as_deref());
         let mut keys = surplus.0.sorted()?.peekable();
         while keys.peek().is_some() {
             let batch = keys.by_ref().take(KEYS_A_QUERY).collect::<Result<Vec<_>>>()?;
             let read: Vec<_> = batch.iter().map(|key| source_key(key)).collect();
             let known: Vec<_> = read.iter().flatten().cloned().collect();
-            let mut answers =
-                self.source.ask(|tables| tables.retired(table, &known, dropped_below))?.into_iter().flatten();
+            let mut answers = self.retired(table, state, &known)?.into_iter();
             for (key, read) in batch.iter().zip(&read) {
                 let answer = read.as_ref().and_then(|_| answers.next());
                 if answer.unwrap_or_else(|| presumed_retired(state)) {

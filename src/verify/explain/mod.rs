@@ -130,10 +130,8 @@ impl Verifier<'_> {
         if sought.published.is_some() || history.row().is_none() || !self.settings.retains(&sought.table) {
             return Ok(false);
         }
-        let dropped_below = state.retention.as_ref().and_then(|it| it.dropped_below.as_deref());
-        let keys = sought.source_key.as_slice();
-        let answers = self.source.ask(|tables| tables.retired(&sought.table, keys, dropped_below))?;
-        Ok(answers.and_then(|it| it.first().copied()).unwrap_or_else(|| presumed_retired(state)))
+        let answers = self.retired(&sought.table, state, sought.source_key.as_slice())?;
+        Ok(answers.first().copied().unwrap_or_else(|| presumed_retired(state)))
     }
 
     fn judge(&self, sought: &Sought, history: &History, state: &TableState, has_passed: bool) -> Judged {
