@@ -1,8 +1,8 @@
 """Has each reader take turns at the same WAL, or the same table."""
 
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +12,12 @@ from benchmark.works import Work
 from testbed import Database, Kafka, Postgres, Process, Publisher, debezium, tools, wait_until
 from testbed.process import scratch
 from testbed.publisher import Settings
+
+POSTGRES = {"autovacuum": "off", "max_wal_size": "8GB", "shared_buffers": "512MB", "max_locks_per_transaction": 256}
+KAFKA = {"log.message.timestamp.type": "LogAppendTime"}
+
+Readers = dict[str, Callable[[], Run]]
+"""By name, what runs each reader once."""
 
 
 @dataclass
@@ -43,23 +49,51 @@ class Bench:
         database.sql(work.backlog())
         database.admin("checkpoint")
 
-    def compare(self, work: Work, connect: debezium.Connect | None, count: int = 0) -> Runs:
-        note(f"{work.title}: {work.rows:,} rows")
-        results: Runs = {}
+    def connector(self, database: Database, name: str) -> dict[str, str]:
+        publication = {"publication.name": "bench", "publication.autocreate.mode": "disabled"}
+        return {**debezium.postgres_connector(database, name), **debezium.TUNED, **publication}
+
+    @contextmanager
+    def prepared(self, work: Work, count: int) -> Iterator[tuple[Database, list[Publisher]]]:
+        """The work, and so many publishers that have all of it before them."""
         with self.database(work) as database:
             mode = {"reader.mode": "full" if work.snapshot else "realtime"}
-            publishers = [self.publisher(database, number, mode) for number in range(count or self.runs)]
+            publishers = [self.publisher(database, number, mode) for number in range(count)]
             if not work.snapshot:
                 self.load(database, work, publishers)
+            yield database, publishers
+
+    def readers(
+        self, database: Database, work: Work, publisher: Publisher, connect: debezium.Connect | None
+    ) -> Readers:
+        readers: Readers = {PRODUCT: lambda: runs.of_product([publisher], work.rows)}
+        if connect:
+            readers[DEBEZIUM] = lambda: self._of_debezium(connect, database, work, f"{publisher.name}debezium")
+        return readers
+
+    def compare(self, work: Work, connect: debezium.Connect | None) -> Runs:
+        note(f"{work.title}: {work.rows:,} rows")
+        results: Runs = {}
+        with self.prepared(work, self.runs) as (database, publishers):
             for publisher in publishers:
                 turn = {LIMIT: limit(database, work)}
-                if not work.snapshot:
+                if not work.snapshot and not results:
                     turn[RECEIVER] = receive(database)
-                turn[PRODUCT] = runs.of_product([publisher], work.rows)
-                if connect:
-                    turn[DEBEZIUM] = of_debezium(connect, database, work, f"{publisher.name}debezium")
+                turn |= {name: read() for name, read in self.readers(database, work, publisher, connect).items()}
                 runs.record(turn, work.rows, results)
         return results
+
+    def warm_up(self, work: Work, connect: debezium.Connect | None) -> None:
+        note("Warming up the broker, and Debezium: this run does not count")
+        with self.prepared(work, 1) as (database, [publisher]):
+            readers = self.readers(database, work, publisher, connect)
+            runs.record({name: read() for name, read in readers.items()}, work.rows, {})
+
+    def _of_debezium(self, connect: debezium.Connect, database: Database, work: Work, name: str) -> Run:
+        config = {**self.connector(database, name), "snapshot.mode": "initial" if work.snapshot else "no_data"}
+        topics = [f"{name}.public.t{number}" for number in range(work.tables)]
+        with nullcontext() if work.snapshot else copy_of_slot(database, name):
+            return runs.of_debezium(connect, name, config, topics, work.rows)
 
 
 @contextmanager
@@ -68,19 +102,6 @@ def copy_of_slot(database: Database, name: str) -> Iterator[None]:
     yield
     wait_until(lambda: not database.sql("select from pg_replication_slots where active"), "the slot to be released")
     database.sql("select pg_drop_replication_slot(%s)", name)
-
-
-def of_debezium(connect: debezium.Connect, database: Database, work: Work, name: str) -> Run:
-    config = {
-        **debezium.postgres_connector(database, name),
-        "publication.name": "bench",
-        "publication.autocreate.mode": "disabled",
-    }
-    topics = [f"{name}.public.t{number}" for number in range(work.tables)]
-    if work.snapshot:
-        return runs.of_debezium(connect, name, {**config, "snapshot.mode": "initial"}, topics, work.rows)
-    with copy_of_slot(database, name):
-        return runs.of_debezium(connect, name, {**config, "snapshot.mode": "no_data"}, topics, work.rows)
 
 
 def receive(database: Database) -> Run:

@@ -114,7 +114,7 @@ def of_debezium(
     Path(f"/proc/{connect.pid}/clear_refs").write_text("5")
     cpu_before, arrived, moved = cpu_seconds(connect.pid), 0, time.monotonic()
     if config:
-        connect.create(name, {**config, **debezium.TUNED})
+        connect.create(name, config)
     else:
         connect.resume(name)
     while arrived < rows:

@@ -5,13 +5,13 @@ import argparse
 import os
 import platform
 import subprocess
-from collections.abc import Iterator
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import closing, nullcontext
 
-from benchmark import growth, latency, mysql, poll, questions, report
+from benchmark import growth, latency, mysql, network, poll, questions, report
 from benchmark.lake import growth as lake_growth
 from benchmark.lake import rates as lake_rates
-from benchmark.postgres import Bench
+from benchmark.postgres import KAFKA, POSTGRES, Bench
 from benchmark.runs import JAVA_OPTIONS, note
 from benchmark.target import backlogs
 from benchmark.target import latency as target_latency
@@ -26,11 +26,8 @@ from testbed.shared import start_both
 TARGET_PARTS = [*backlogs.WORKS, "target-latency", "target-memory"]
 LAKE_PARTS = ["lake-rates", "lake-memory", "lake-commits"]
 GROUPS = {"target": TARGET_PARTS, "lake": LAKE_PARTS}
-PARTS = [*WORKS, "mysql", "poll", "latency", "growth", "questions", *TARGET_PARTS, *LAKE_PARTS]
+PARTS = [*WORKS, "mysql", "poll", "latency", "growth", "questions", *TARGET_PARTS, *LAKE_PARTS, "network"]
 PAGE = tools.CHECKOUT / "docs/performance.md"
-
-POSTGRES = {"autovacuum": "off", "max_wal_size": "8GB", "shared_buffers": "512MB", "max_locks_per_transaction": 256}
-KAFKA = {"log.message.timestamp.type": "LogAppendTime"}
 
 
 def positive(text: str) -> float:
@@ -59,9 +56,8 @@ def throughput(bench: Bench, options: argparse.Namespace) -> report.Compared:
     works = [work.scaled(options.scale) for name, work in WORKS.items() if name in options.parts]
     rival = works and not options.no_debezium
     with debezium.Connect(bench.kafka, java_options=JAVA_OPTIONS) if rival else nullcontext() as connect:
-        if set(options.parts) - {"questions", *TARGET_PARTS, *LAKE_PARTS}:
-            note("Warming up the broker, and Debezium: these runs do not count")
-            bench.compare(WORKS["backlog"].scaled(options.scale), connect, count=1)
+        if set(options.parts) - {"questions", "network", *TARGET_PARTS, *LAKE_PARTS}:
+            bench.warm_up(WORKS["backlog"].scaled(options.scale), connect)
         return {work.title: (work.rows, bench.compare(work, connect)) for work in works}
 
 
@@ -92,19 +88,8 @@ def setting(bench: Bench, programs: str) -> str:
     )
 
 
-def main() -> int:
-    options = arguments()
-    if options.parts == ["micro"]:
-        return subprocess.call([tools.cargo(), "bench", "--locked", "--bench=micro"], cwd=tools.CHECKOUT)
-    binary = tools.build("release")
-    postgres, kafka = start_both(PostgresServer(POSTGRES), KafkaCluster(KAFKA, java_options=["-Xms1g", "-Xmx2g"]))
-    bench, seconds = Bench(postgres, kafka, binary, options.runs), max(round(10 * options.scale), 1)
-
-    def found(**tables: str) -> None:
-        print("\n\n".join(tables.values()), end="\n\n", flush=True)
-        if options.write:
-            report.fill(PAGE, tables)
-
+def on_loopback(bench: Bench, options: argparse.Namespace, found: Callable[..., None]) -> None:
+    seconds = max(round(10 * options.scale), 1)
     if compared := throughput(bench, options):
         machine = setting(bench, f"Debezium {debezium.VERSION} and the reader")
         found(rates=f"{machine}\n\n{report.rates(compared)}\n\n{report.costs(compared)}")
@@ -133,6 +118,27 @@ def main() -> int:
         found(lake_memory=lake_growth.memory(bench, options.scale))
     if "lake-commits" in options.parts:
         found(lake_commits=lake_growth.commits(bench, options.scale))
+
+
+def main() -> int:
+    options = arguments()
+    if options.parts == ["micro"]:
+        return subprocess.call([tools.cargo(), "bench", "--locked", "--bench=micro"], cwd=tools.CHECKOUT)
+    binary = tools.build("release")
+
+    def found(**tables: str) -> None:
+        print("\n\n".join(tables.values()), end="\n\n", flush=True)
+        if options.write:
+            report.fill(PAGE, tables)
+
+    if set(options.parts) - {"network"}:
+        postgres, kafka = PostgresServer(POSTGRES), KafkaCluster(KAFKA, java_options=["-Xms1g", "-Xmx2g"])
+        with closing(postgres), closing(kafka):
+            on_loopback(Bench(*start_both(postgres, kafka), binary, options.runs), options, found)
+    if "network" in options.parts:
+        with network.servers(binary, options.runs) as bench:
+            machine = setting(bench, f"Debezium {debezium.VERSION}, the proxy and the reader")
+            found(network=f"{machine}\n\n{network.measure(bench, options.scale, not options.no_debezium)}")
     return 0
 
 
