@@ -24,7 +24,6 @@ def _three() -> list[Settings]:
 CASES = [
     Case(Work("100,000 rows", 100_000)),
     Case(Work("500 tables of 200 rows", 100_000, tables=500)),
-    Case(Work("5,000 tables of 200 rows", 1_000_000, tables=5000)),
     Case(Work("10 partitions", 1_000_000), [{"connector.partitions": 10}]),
     Case(Work("100 partitions", 1_000_000), [{"connector.partitions": 100}]),
     Case(Work("3 tables, one publisher", 600_000, tables=3)),

@@ -6,10 +6,10 @@ import time
 
 from confluent_kafka import OFFSET_END, KafkaException, TopicPartition
 
-from benchmark.postgres import Bench
+from benchmark.postgres import Bench, wait_for_stream
 from benchmark.runs import DEBEZIUM, JAVA_OPTIONS, PRODUCT, note
 from benchmark.works import Work
-from testbed import Database, Kafka, Process, debezium, tools, wait_until
+from testbed import Database, Kafka, Process, debezium, tools
 from testbed.process import DEADLINE, scratch
 
 RATE = 1000
@@ -81,9 +81,6 @@ def measure(bench: Bench, seconds: int, with_debezium: bool) -> dict[str, list[P
             topic = f"{database.name}.public.t0"
             bench.kafka.create_topic(topic)
             connect.create("latency", {**debezium.postgres_connector(database), **debezium.TUNED, **FOR_LATENCY})
-            wait_until(
-                lambda: database.admin("select from pg_stat_replication where state = 'streaming'"),
-                "Debezium to stream",
-            )
+            wait_for_stream(database)
             results[DEBEZIUM] = windows(bench, database, topic, seconds)
     return results

@@ -1,18 +1,20 @@
-"""Has the publisher and Debezium take turns at the same binlog of MySQL."""
+"""Has the publisher and Debezium take turns at the same binlog of MySQL, and then at the same table."""
 
 from contextlib import ExitStack
 from dataclasses import replace
 
 from benchmark import runs
 from benchmark.postgres import Bench
+from benchmark.report import Compared
 from benchmark.runs import DEBEZIUM, JAVA_OPTIONS, PRODUCT, Runs, note
 from benchmark.works import WORKS, Work
-from testbed import debezium
+from testbed import debezium, debezium_mysql
 from testbed.mysql import MysqlDatabase, MysqlPublisher
 from testbed.mysql_server import MysqlServer
 
 VERSION = "8.4"
 WORK = replace(WORKS["backlog"], title=f"MySQL {VERSION}, 1,000 rows a transaction")
+SNAPSHOT = f"MySQL {VERSION}, snapshot"
 
 TABLE = """
     create table t0 (
@@ -25,30 +27,19 @@ INSERT = """
         n % 2, n / 7e0 from s"""
 
 
-def stopped_connector(connect: debezium.Connect, database: MysqlDatabase, name: str, server_id: int) -> None:
+def connector(connect: debezium.Connect, database: MysqlDatabase, name: str, snapshot: str) -> dict[str, str]:
+    own = {"topic.prefix": "shared", "snapshot.mode": snapshot}
+    return {**debezium_mysql.connector(database, connect.kafka, name), **debezium.TUNED, **own}
+
+
+def stopped_connector(connect: debezium.Connect, database: MysqlDatabase, name: str) -> None:
     """Leaves it with the table's schema, and an offset at the binlog's present end."""
-    config = {
-        "connector.class": "io.debezium.connector.mysql.MySqlConnector",
-        "database.hostname": "127.0.0.1",
-        "database.port": str(database.server.port),
-        "database.user": database.name,
-        "database.password": database.password,
-        "database.server.id": str(server_id),
-        "database.include.list": database.name,
-        "topic.prefix": name,
-        "snapshot.mode": "no_data",
-        "snapshot.locking.mode": "none",
-        "schema.history.internal.kafka.bootstrap.servers": ",".join(connect.kafka.brokers),
-        "schema.history.internal.kafka.topic": f"history-{name}",
-        "key.converter": debezium.JSON_CONVERTER,
-        "value.converter": debezium.JSON_CONVERTER,
-    }
-    connect.create(name, {**config, **debezium.TUNED})
+    connect.create(name, connector(connect, database, name, "no_data"))
     connect.process.wait_until(lambda: connect.offsets(name)["offsets"], "Debezium to store an offset")
     connect.stop_connector(name)
 
 
-def compare(bench: Bench, work: Work, with_debezium: bool) -> Runs:
+def compare(bench: Bench, work: Work, with_debezium: bool) -> Compared:
     """The first turn warms Debezium up, and does not count."""
     note(f"{work.title}: {work.rows:,} rows")
     with ExitStack() as stack:
@@ -56,22 +47,37 @@ def compare(bench: Bench, work: Work, with_debezium: bool) -> Runs:
         database = stack.enter_context(MysqlDatabase(server))
         database.sql(TABLE)
         server.sql(f"grant reload, show databases on *.* to {database.name}")
+        bench.kafka.create_topic(topic := f"shared.{database.name}.t0")
+        stack.callback(bench.kafka.delete_topics, topic)
         worker = debezium.Connect(bench.kafka, source="mysql", java_options=JAVA_OPTIONS) if with_debezium else None
         connect = stack.enter_context(worker) if worker else None
-        names = [{"name": f"{database.name}_{number}_"} for number in range(bench.runs + 1)]
-        publishers = [MysqlPublisher(database, bench.kafka, name, binary=bench.binary) for name in names]
-        for number, publisher in enumerate(publishers, 1):
+
+        def new_publisher(tag: object, mode: str) -> MysqlPublisher:
+            shared = {"connector.topic": "shared.{schema}.{table}"}
+            settings = {"name": f"{database.name}_{tag}_", "reader.mode": mode, **shared}
+            return MysqlPublisher(database, bench.kafka, settings, binary=bench.binary)
+
+        def take_turn(publisher: MysqlPublisher, results: Runs, is_snapshot: bool = False) -> None:
+            turn = {PRODUCT: runs.of_product([publisher], work.rows, [topic])}
+            if connect:
+                name = f"debezium{publisher.name}"
+                config = connector(connect, database, name, "initial") if is_snapshot else None
+                turn[DEBEZIUM] = runs.of_debezium(connect, name, config, [topic], work.rows)
+            runs.record(turn, work.rows, results)
+
+        publishers = [new_publisher(number, "realtime") for number in range(bench.runs + 1)]
+        for publisher in publishers:
             publisher.catch_up()
             if connect:
-                stopped_connector(connect, database, f"debezium{number}", number)
+                stopped_connector(connect, database, f"debezium{publisher.name}")
         for first in range(1, work.rows + 1, work.per_transaction):
             database.sql(INSERT.format(first=first, last=min(first + work.per_transaction - 1, work.rows)))
 
-        results: Runs = {}
-        for number, publisher in enumerate(publishers, 1):
-            turn = {PRODUCT: runs.of_product([publisher], work.rows)}
-            if connect:
-                name = f"debezium{number}"
-                turn[DEBEZIUM] = runs.of_debezium(connect, name, None, [f"{name}.{database.name}.t0"], work.rows)
-            runs.record(turn, work.rows, results if number > 1 else {})
-        return results
+        backlog: Runs = {}
+        for number, publisher in enumerate(publishers):
+            take_turn(publisher, backlog if number else {})
+        note(SNAPSHOT)
+        snapshot: Runs = {}
+        for number in range(bench.runs):
+            take_turn(new_publisher(f"snapshot{number}", "full"), snapshot, is_snapshot=True)
+        return {work.title: (work.rows, backlog), SNAPSHOT: (work.rows, snapshot)}

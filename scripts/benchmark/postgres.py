@@ -49,24 +49,33 @@ class Bench:
         database.sql(work.backlog())
         database.admin("checkpoint")
 
+    def publisher_of_shared_topics(self, database: Database, tag: object, mode: str = "realtime") -> Publisher:
+        settings = {"reader.mode": mode, "connector.topic": "{database}.{schema}.{table}"}
+        return self.publisher(database, tag, settings)
+
     def connector(self, database: Database, name: str) -> dict[str, str]:
-        publication = {"publication.name": "bench", "publication.autocreate.mode": "disabled"}
-        return {**debezium.postgres_connector(database, name), **debezium.TUNED, **publication}
+        own = {"topic.prefix": database.name, "publication.name": "bench", "publication.autocreate.mode": "disabled"}
+        return {**debezium.postgres_connector(database, name), **debezium.TUNED, **own}
 
     @contextmanager
     def prepared(self, work: Work, count: int) -> Iterator[tuple[Database, list[Publisher]]]:
-        """The work, and so many publishers that have all of it before them."""
+        """The work, and so many publishers that have all of it before them.
+
+        All runs of both readers write to the same topics, since thousands take long to make and to delete.
+        """
         with self.database(work) as database:
-            mode = {"reader.mode": "full" if work.snapshot else "realtime"}
-            publishers = [self.publisher(database, number, mode) for number in range(count)]
-            if not work.snapshot:
+            self.kafka.create_topics(topics := work.topics(database.name))
+            mode = "full" if work.snapshot else "realtime"
+            publishers = [self.publisher_of_shared_topics(database, number, mode) for number in range(count)]
+            if work.rows and not work.snapshot:
                 self.load(database, work, publishers)
             yield database, publishers
+        self.kafka.delete_topics(*topics)
 
     def readers(
         self, database: Database, work: Work, publisher: Publisher, connect: debezium.Connect | None
     ) -> Readers:
-        readers: Readers = {PRODUCT: lambda: runs.of_product([publisher], work.rows)}
+        readers: Readers = {PRODUCT: lambda: runs.of_product([publisher], work.rows, work.topics(database.name))}
         if connect:
             readers[DEBEZIUM] = lambda: self._of_debezium(connect, database, work, f"{publisher.name}debezium")
         return readers
@@ -91,9 +100,14 @@ class Bench:
 
     def _of_debezium(self, connect: debezium.Connect, database: Database, work: Work, name: str) -> Run:
         config = {**self.connector(database, name), "snapshot.mode": "initial" if work.snapshot else "no_data"}
-        topics = [f"{name}.public.t{number}" for number in range(work.tables)]
         with nullcontext() if work.snapshot else copy_of_slot(database, name):
-            return runs.of_debezium(connect, name, config, topics, work.rows)
+            return runs.of_debezium(connect, name, config, work.topics(database.name), work.rows)
+
+
+def wait_for_stream(database: Database) -> None:
+    wait_until(
+        lambda: database.admin("select from pg_stat_replication where state = 'streaming'"), "Debezium to stream"
+    )
 
 
 @contextmanager

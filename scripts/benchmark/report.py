@@ -84,19 +84,45 @@ def growth(measured: Mapping[str, tuple[int, Run]], idle: float) -> str:
     return f"{table(head, lines)}\n\nAn idle publisher of ten tables uses {idle:.2%} of a core."
 
 
-def chart(compared: Compared) -> str:
+def cells(table: str) -> list[list[str]]:
+    return [line[2:-2].split(" | ") for line in table.splitlines()]
+
+
+def with_earlier_rows(new: str, page: Path, titles: Sequence[str]) -> str:
+    """Adds to a table the other rows of the page's first table of that kind, in the order of `titles`.
+
+    If the two differ in their readers, the new table stands alone.
+    """
+    head, _, *rows = cells(new)
+    found = re.search(rf"(?m)^\| {re.escape(head[0])} \|.*\n(\|.*\n)+", page.read_text())
+    old_head, _, *old_rows = cells(found[0] if found else new)
+    if [name for name in old_head if name in head or name != f"`{RECEIVER}`"] != head:
+        return new
+    if old_head != head:  # Only snapshots were run.
+        rows = [[row[head.index(name)] if name in head else "" for name in old_head] for row in rows]
+    by_title = {row[0]: row for row in [*old_rows, *rows]}
+    return table(old_head, [by_title[title] for title in titles if title in by_title])
+
+
+def chart(rates: str) -> str:
+    """Draws the medians in a table of `rates`."""
     left, width, step = 230, 400, 46
     bars = [(PRODUCT, "#1f6feb"), (DEBEZIUM, "#9aa4af")]
-    longest = max(rate(rows, runs[PRODUCT]) for rows, runs in compared.values())
+    head, _, *rows = cells(rates)
+    compared = {
+        row[0]: {name: float(row[head.index(name)].split("k")[0].replace(",", "")) for name, _ in bars if name in head}
+        for row in rows
+    }
+    longest = max(1, *(value for medians in compared.values() for value in medians.values()))
     parts = [f'<text x="{left}" y="22" font-weight="bold">Rows a second into Kafka</text>']
-    for place, (title, (rows, runs)) in enumerate(compared.items()):
+    for place, (title, medians) in enumerate(compared.items()):
         top = 36 + place * step
         parts.append(f'<text x="{left - 10}" y="{top + 22}" text-anchor="end">{escape(title)}</text>')
-        for line, (name, colour) in enumerate(bar for bar in bars if bar[0] in runs):
-            value = rate(rows, runs[name])
+        for line, (name, colour) in enumerate(bar for bar in bars if bar[0] in medians):
+            value = medians[name]
             length, y = value / longest * width, top + line * 18
             parts.append(f'<rect x="{left}" y="{y}" width="{length:.0f}" height="16" fill="{colour}"/>')
-            parts.append(f'<text x="{left + length + 6:.0f}" y="{y + 13}">{value / 1000:,.0f}k {name}</text>')
+            parts.append(f'<text x="{left + length + 6:.0f}" y="{y + 13}">{value:,.0f}k {name}</text>')
     size = f'width="{left + width + 140}" height="{40 + len(compared) * step}"'
     opening = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13" fill="#1c2128">'
     return "\n".join([opening, f'<rect {size} fill="#fff"/>', *parts, "</svg>\n"])

@@ -1,5 +1,6 @@
 """Times one reader at one piece of work, and checks what it published."""
 
+import functools
 import resource
 import sys
 import time
@@ -8,9 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
-from confluent_kafka import OFFSET_BEGINNING, KafkaException, TopicPartition
+from confluent_kafka import KafkaException, Message, TopicPartition
 
 from testbed import Kafka, Process, Publisher, debezium, tools
+from testbed.kafka import Offsets
 from testbed.process import DEADLINE
 
 PRODUCT, DEBEZIUM, RECEIVER, LIMIT = "cdcPublisher", "Debezium", "pg_recvlogical", "limit"
@@ -64,69 +66,90 @@ def to_the_end(*spawners: Callable[[], Process]) -> Run:
     return Run(seconds, children_cpu() - cpu_before, sum(peaks.values()))
 
 
-def arrival(kafka: Kafka, topics: Sequence[str], rows: int) -> float:
-    """The seconds from the broker's taking the first message to its taking the last. Every row must be there, once."""
-    ends = kafka.end_offsets(topics)
+def arrival(kafka: Kafka, topics: Sequence[str], wanted: range, start: Offsets, followed: bool = False) -> float:
+    """The seconds from the broker's taking the first message after `start` to its taking the last.
+
+    The row of every wanted key must be there, once. Other messages may come after them only if they are `followed`.
+    """
+    ends = {at: end for at, end in kafka.end_offsets(topics).items() if end > start.get(at, 0)}
     consumer = kafka.consumer()
-    consumer.assign([TopicPartition(*at, OFFSET_BEGINNING) for at, end in ends.items() if end])
-    keys: list[bytes | None] = []
-    times = set()
-    heard = time.monotonic()
+    consumer.assign([TopicPartition(*at, start.get(at, 0)) for at in ends])
+    keys: list[object] = []
+    times: set[tuple[int, int]] = set()
+    heard, rows = time.monotonic(), len(wanted)
     # A last read with a longer wait would bring any message too many.
     while (records := consumer.consume(10_000, 0.1 if len(keys) < rows else 0.3)) or len(keys) < rows:
-        for record in records:
-            if error := record.error():
-                raise KafkaException(error)
-            keys.append(record.key() if len(record) else None)
-            times.add(record.timestamp()[1])
+        if error := next(filter(None, map(Message.error, records)), None):
+            raise KafkaException(error)
+        keys += map(Message.key, records) if all(map(len, records)) else [None] * len(records)
+        times.update(map(Message.timestamp, records))
         heard = time.monotonic() if records else heard
+        if followed and len(keys) >= rows:
+            del keys[rows:]
+            break
         if time.monotonic() - heard > DEADLINE:
             break
     consumer.close()
-    wanted = {b'{"id":%d}' % number for number in range(1, rows + 1)}
-    if len(keys) != rows or set(keys) != wanted:
-        raise tools.BedError(
-            f"{len(keys):,} messages for {rows:,} rows, of which {len(wanted - set(keys)):,} are missing"
-        )
-    return max(max(times) - min(times), 1) / 1000
+    missing = _keys(wanted).difference(keys)
+    if len(keys) != rows or missing:
+        raise tools.BedError(f"{len(keys):,} messages for {rows:,} rows, of which {len(missing):,} are missing")
+    return max(max(times)[1] - min(times)[1], 1) / 1000
 
 
-def of_product(publishers: Sequence[Publisher], rows: int) -> Run:
+@functools.lru_cache(1)
+def _keys(numbers: range) -> frozenset[bytes]:
+    return frozenset(b'{"id":%d}' % number for number in numbers)
+
+
+def wait_for_messages(kafka: Kafka, topics: Sequence[str], start: Offsets, count: int) -> None:
+    """Looks seldom while the end is far: a look at thousands of topics takes CPU from the reader."""
+    base = sum(start.get((topic, 0), 0) for topic in topics)
+    arrived, moved, least = 0, time.monotonic(), 0.1 + len(topics) / 2000
+    while (total := sum(kafka.end_offsets(topics).values()) - base) < count:
+        now, pause = time.monotonic(), least
+        if total > arrived:
+            pause = (count - total) / (total - arrived) * (now - moved) / 3 if arrived else least
+            arrived, moved = total, now
+        elif now - moved > DEADLINE * (1 + len(topics) / 1000):
+            raise TimeoutError(f"the reader has stalled at {arrived:,} of {count:,} rows")
+        time.sleep(min(max(pause, least), 5 * least))
+
+
+def of_product(publishers: Sequence[Publisher], rows: int, shared: Sequence[str] = ()) -> Run:
+    """Topics that are `shared` with other runs are read from their present ends. The publishers' own are deleted."""
+
     def starter(publisher: Publisher) -> Callable[[], Process]:
         return lambda: publisher.spawn("start", "--until-caught-up")
 
-    run, kafka = to_the_end(*map(starter, publishers)), publishers[0].kafka
-    topics = [topic for publisher in publishers for topic in publisher.topics()]
-    run.seconds = arrival(kafka, topics, rows)
-    kafka.delete_topics(*topics)
+    kafka = publishers[0].kafka
+    start = kafka.end_offsets(shared)
+    run = to_the_end(*map(starter, publishers))
+    own = [topic for publisher in publishers for topic in publisher.topics()]
+    run.seconds = arrival(kafka, shared or own, range(1, rows + 1), start)
+    kafka.delete_topics(*own)
     return run
 
 
 def of_debezium(
     connect: debezium.Connect, name: str, config: Mapping[str, str] | None, topics: Sequence[str], rows: int
 ) -> Run:
-    """The worker runs already, and its memory is the most that is resident during this run.
+    """The topics exist and the worker runs already. Its memory is the most that is resident during this run.
 
     Without a `config`, the connector exists and is stopped.
     """
-    kafka = connect.kafka
-    kafka.create_topics(topics)
+    start = connect.kafka.end_offsets(topics)
     Path(f"/proc/{connect.pid}/clear_refs").write_text("5")
-    cpu_before, arrived, moved = cpu_seconds(connect.pid), 0, time.monotonic()
+    cpu_before = cpu_seconds(connect.pid)
     if config:
         connect.create(name, config)
     else:
         connect.resume(name)
-    while arrived < rows:
-        time.sleep(0.25 if len(topics) == 1 else 1)
-        before, arrived = arrived, sum(kafka.end_offsets(topics).values())
-        moved = time.monotonic() if arrived > before else moved
-        if time.monotonic() - moved > DEADLINE:
-            connect.check(name)
-            raise tools.BedError(f"Debezium has stalled at {arrived:,} of {rows:,} rows")
+    try:
+        wait_for_messages(connect.kafka, topics, start, rows)
+    except TimeoutError:
+        connect.check(name)
+        raise
     cpu, peak = cpu_seconds(connect.pid) - cpu_before, connect.process.peak_memory()
     connect.stop_connector(name)
     connect.delete(name)
-    run = Run(arrival(kafka, topics, rows), cpu, peak)
-    kafka.delete_topics(*topics)
-    return run
+    return Run(arrival(connect.kafka, topics, range(1, rows + 1), start), cpu, peak)

@@ -26,6 +26,9 @@ class Work:
     def scaled(self, factor: float) -> "Work":
         return replace(self, rows=max(round(self.rows * factor), 2 * self.per_transaction, self.tables))
 
+    def topics(self, prefix: str) -> list[str]:
+        return [f"{prefix}.public.t{number}" for number in range(self.tables)]
+
     def _columns(self) -> list[tuple[str, str]]:
         """The seven kinds of column, again and again."""
         kinds = list(COLUMNS.items())
@@ -76,5 +79,6 @@ WORKS = {
     "snapshot": Work("Snapshot", 1_000_000, snapshot=True),
     "updates": Work("Updates with full before images", 400_000, updates=True),
     "wide": Work("Rows of 100 columns", 80_000, columns=100),
-    "tables": Work("500 tables", 500_000, tables=500),
+    "tables": Work("500 tables", 1_000_000, tables=500),
+    "many-tables": Work("5,000 tables", 1_000_000, tables=5000),
 }

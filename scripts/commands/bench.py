@@ -8,7 +8,7 @@ import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import closing, nullcontext
 
-from benchmark import growth, latency, mysql, network, poll, questions, report
+from benchmark import growth, latency, live, mysql, network, poll, questions, report
 from benchmark.lake import growth as lake_growth
 from benchmark.lake import rates as lake_rates
 from benchmark.postgres import KAFKA, POSTGRES, Bench
@@ -26,7 +26,7 @@ from testbed.shared import start_both
 TARGET_PARTS = [*backlogs.WORKS, "target-latency", "target-memory"]
 LAKE_PARTS = ["lake-rates", "lake-memory", "lake-commits"]
 GROUPS = {"target": TARGET_PARTS, "lake": LAKE_PARTS}
-PARTS = [*WORKS, "mysql", "poll", "latency", "growth", "questions", *TARGET_PARTS, *LAKE_PARTS, "network"]
+PARTS = [*WORKS, "live", "mysql", "poll", "latency", "growth", "questions", *TARGET_PARTS, *LAKE_PARTS, "network"]
 PAGE = tools.CHECKOUT / "docs/performance.md"
 
 
@@ -52,13 +52,23 @@ def arguments() -> argparse.Namespace:
     return options
 
 
-def throughput(bench: Bench, options: argparse.Namespace) -> report.Compared:
+def throughput(bench: Bench, options: argparse.Namespace, seconds: int) -> Iterator[dict[str, str]]:
+    """Yields the sections that share one warmed worker, as they are measured."""
     works = [work.scaled(options.scale) for name, work in WORKS.items() if name in options.parts]
-    rival = works and not options.no_debezium
+    rival = (works or "live" in options.parts) and not options.no_debezium
     with debezium.Connect(bench.kafka, java_options=JAVA_OPTIONS) if rival else nullcontext() as connect:
         if set(options.parts) - {"questions", "network", *TARGET_PARTS, *LAKE_PARTS}:
             bench.warm_up(WORKS["backlog"].scaled(options.scale), connect)
-        return {work.title: (work.rows, bench.compare(work, connect)) for work in works}
+        if "live" in options.parts:
+            yield {"live": live.measure(bench, seconds, connect)}
+        if compared := {work.title: (work.rows, bench.compare(work, connect)) for work in works}:
+            tables = [report.rates(compared), report.costs(compared)]
+            if options.write:
+                tables = [
+                    report.with_earlier_rows(new, PAGE, [work.title for work in WORKS.values()]) for new in tables
+                ]
+                PAGE.with_suffix(".svg").write_text(report.chart(tables[0]))
+            yield {"rates": "\n\n".join([setting(bench, f"Debezium {debezium.VERSION} and the reader"), *tables])}
 
 
 def of_target(bench: Bench, options: argparse.Namespace, seconds: int) -> Iterator[dict[str, str]]:
@@ -90,14 +100,10 @@ def setting(bench: Bench, programs: str) -> str:
 
 def on_loopback(bench: Bench, options: argparse.Namespace, found: Callable[..., None]) -> None:
     seconds = max(round(10 * options.scale), 1)
-    if compared := throughput(bench, options):
-        machine = setting(bench, f"Debezium {debezium.VERSION} and the reader")
-        found(rates=f"{machine}\n\n{report.rates(compared)}\n\n{report.costs(compared)}")
-        if options.write:
-            PAGE.with_suffix(".svg").write_text(report.chart(compared))
+    for section in throughput(bench, options, seconds):
+        found(**section)
     if "mysql" in options.parts:
-        work = mysql.WORK.scaled(options.scale)
-        compared = {work.title: (work.rows, mysql.compare(bench, work, not options.no_debezium))}
+        compared = mysql.compare(bench, mysql.WORK.scaled(options.scale), not options.no_debezium)
         found(mysql=f"{report.rates(compared)}\n\n{report.costs(compared)}")
     if "poll" in options.parts:
         found(poll=f"{setting(bench, 'the script and the publisher')}\n\n{poll.measure(bench, options.scale)}")
