@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::token::{LogPlace, ResumeToken, TokenFormat};
 use crate::config;
 use crate::error::{Error, Result};
-use crate::model::{Cursor, Position, TableName, TableState};
+use crate::model::{Cursor, Forgotten, Position, TableName, TableState};
 
 pub const VERSION: u32 = 1;
 pub const HEADER: &str = "cdc.checkpoint";
@@ -142,9 +142,16 @@ pub struct Saved {
     pub checkpoint: Checkpoint,
     #[serde(with = "pairs")]
     pub tables: Tables,
+    /// It changes only at a start, so a later checkpoint comes without it.
+    #[serde(default, skip_serializing_if = "Forgotten::is_empty")]
+    pub forgotten: Forgotten,
 }
 
 impl Saved {
+    pub fn new(checkpoint: Checkpoint, tables: Tables) -> Self {
+        Self { checkpoint, tables, forgotten: Forgotten::default() }
+    }
+
     /// Takes on a later checkpoint, which lists only the tables that have changed.
     pub fn advance(&mut self, later: Self) {
         self.checkpoint = later.checkpoint;

@@ -15,7 +15,7 @@ use super::topic::{self, Entry, Reach};
 use crate::config::{self, ReadFrom, StoreSettings};
 use crate::error::{Error, Result};
 use crate::kafka::{Cluster, TopicInfo};
-use crate::model::Lsn;
+use crate::model::{Forgotten, Lsn};
 
 const WRITE_EVERY: Duration = Duration::from_secs(1);
 
@@ -34,6 +34,8 @@ pub struct Store {
     /// None for the `file` store.
     topic: Option<TopicInfo>,
     contents: Contents,
+    /// Nothing has been committed since it was opened.
+    is_new: bool,
     /// When the file was last written, and whether it lacks something.
     written: Instant,
     behind: bool,
@@ -155,7 +157,12 @@ impl Store {
 
     /// Makes the checkpoint topic if it is needed. Nothing is stored before the first commit, which must list
     /// all tables.
-    pub fn open(settings: StoreSettings<'_>, cluster: &Cluster, checkpoint: Checkpoint) -> Result<Self> {
+    pub fn open(
+        settings: StoreSettings<'_>,
+        cluster: &Cluster,
+        checkpoint: Checkpoint,
+        forgotten: &Forgotten,
+    ) -> Result<Self> {
         let topic = match settings.checkpoint.store {
             config::Store::Kafka => Some(cluster.internal_topic(&settings.checkpoint.topic, &topic::CONFIG)?),
             config::Store::File => None,
@@ -164,7 +171,12 @@ impl Store {
         Ok(Self {
             path: file::path(settings),
             topic,
-            contents: Contents { saved: Saved { checkpoint, tables: Tables::new() }, pending: None, topic_id },
+            contents: Contents {
+                saved: Saved { checkpoint, tables: Tables::new(), forgotten: forgotten.clone() },
+                pending: None,
+                topic_id,
+            },
+            is_new: true,
             written: Instant::now(),
             behind: false,
             messages: 0,
@@ -195,12 +207,12 @@ impl Store {
         checkpoint.sequence = self.checkpoint().sequence + 1;
         checkpoint.tables_at = if tables.is_empty() { self.checkpoint().tables_at } else { checkpoint.sequence };
         checkpoint.skip.retain(|&position| Some(position) > checkpoint.cursor.last);
-        Saved { checkpoint, tables }
+        Saved::new(checkpoint, tables)
     }
 
     /// What the transaction must write to the checkpoint topic.
     pub fn entries(&self, next: &Saved) -> Vec<Entry> {
-        topic::entries(next, &self.contents.saved.tables)
+        topic::entries(next, &self.contents.saved, self.is_new)
     }
 
     /// To be called when all of a transaction's messages are in Kafka, and before it is committed.
@@ -219,7 +231,7 @@ impl Store {
     pub fn committed(&mut self, next: Saved) -> Result<()> {
         let recorded = self.topic.is_some() || self.contents.pending.take().is_some();
         self.contents.saved.advance(next);
-        self.behind = true;
+        (self.behind, self.is_new) = (true, false);
         if recorded { Ok(()) } else { self.write() }
     }
 

@@ -1,7 +1,8 @@
 //! The checkpoint topic: one compacted partition, with a record for the checkpoint and one for each table.
 //!
 //! Every commit adds a record, and a cluster may wait for a gigabyte of them before it compacts any. So now and then
-//! all tables' records are written again, after a mark, and a reader goes back only as far as the last mark.
+//! all tables' records are written again, after a mark, and a reader goes back only as far as the last mark. A table
+//! is forgotten by writing a mark that its record does not follow.
 //!
 //! No record has a null value, since compaction would take it for a deletion.
 
@@ -12,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::record::{Checkpoint, HEADER, Saved, Tables, VERSION, damaged, decode, encode};
 use crate::error::Result;
 use crate::kafka::{Cluster, Isolation, Place, Record};
-use crate::model::{TableName, TableState};
+use crate::model::{Forgotten, TableName, TableState};
 
 /// They keep the topic small, on the clusters that allow them. The markers of its transactions outlive compaction by
 /// `delete.retention.ms`.
@@ -24,6 +25,7 @@ pub const CONFIG: [(&str, &str); 4] = [
 ];
 
 const CHECKPOINT_KEY: &str = "checkpoint";
+const FORGOTTEN_KEY: &str = "forgotten-tables";
 const MARK_KEY: &str = "all-tables";
 /// The commits between two marks: at least so many, and so many for each table.
 const MARK_EVERY: usize = 1024;
@@ -38,6 +40,12 @@ struct TableRecord {
     state: TableState,
 }
 
+#[derive(Serialize, Deserialize)]
+struct ForgottenRecord {
+    version: u32,
+    names: Forgotten,
+}
+
 /// A record to write.
 pub struct Entry {
     pub key: String,
@@ -46,10 +54,10 @@ pub struct Entry {
     pub header: Option<String>,
 }
 
-/// `stored` are the tables' states before `next`. The checkpoint comes last: without transactions, it must not get
-/// ahead of the tables.
-pub fn entries(next: &Saved, stored: &Tables) -> Vec<Entry> {
-    let Saved { checkpoint, tables: changed } = next;
+/// `stored` is what came before `next`, unless that `is_first` of its run and so lists all tables. The checkpoint comes last:
+/// without transactions, it must not get ahead of the tables.
+pub fn entries(next: &Saved, stored: &Saved, is_first: bool) -> Vec<Entry> {
+    let (Saved { checkpoint, tables: changed, .. }, Saved { tables: stored, forgotten, .. }) = (next, stored);
     let every = MARK_EVERY.max(stored.len() * MARK_EVERY_PER_TABLE).next_power_of_two();
     let mut entries = Vec::new();
     let table_entry = |(table, state): (&TableName, &TableState)| {
@@ -60,8 +68,12 @@ pub fn entries(next: &Saved, stored: &Tables) -> Vec<Entry> {
             header: None,
         }
     };
-    if checkpoint.sequence.is_multiple_of(every as u64) {
+    if checkpoint.sequence.is_multiple_of(every as u64) || (is_first && !forgotten.is_empty()) {
         entries.push(Entry { key: MARK_KEY.into(), value: checkpoint.sequence.to_string(), header: None });
+        if !forgotten.is_empty() {
+            let value = encode(&ForgottenRecord { version: VERSION, names: forgotten.clone() });
+            entries.push(Entry { key: FORGOTTEN_KEY.into(), value, header: None });
+        }
         entries.extend(stored.iter().filter(|(table, _)| !changed.contains_key(table)).map(table_entry));
     }
     entries.extend(changed.iter().map(table_entry));
@@ -118,6 +130,8 @@ pub fn read(cluster: &Cluster, topic: &str, reach: Reach) -> Result<Option<Saved
     let place = format!("topic {topic}");
     let Some((checkpoint_at, checkpoint)) = last.remove(CHECKPOINT_KEY.as_bytes()) else { return Ok(None) };
     let checkpoint = Checkpoint::from_header(&checkpoint, &place)?;
+    let forgotten = last.remove(FORGOTTEN_KEY.as_bytes()).map(|(_, value)| decode::<ForgottenRecord>(&value, &place));
+    let forgotten = forgotten.transpose()?.map(|record| record.names).unwrap_or_default();
     let mut tables = Tables::new();
     for (key, (offset, value)) in last {
         match serde_json::from_slice::<TableName>(&key) {
@@ -129,5 +143,5 @@ pub fn read(cluster: &Cluster, topic: &str, reach: Reach) -> Result<Option<Saved
             Err(_) => return Err(damaged(&place)),
         }
     }
-    Ok(Some(Saved { checkpoint, tables }))
+    Ok(Some(Saved { checkpoint, tables, forgotten }))
 }

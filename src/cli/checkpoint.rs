@@ -119,7 +119,7 @@ fn position_or_hex(text: &str) -> Result<Position, String> {
 
 fn show(settings: &Settings, json: bool) -> Result<()> {
     let cluster = Cluster::new(settings.for_kafka(), signals::cancel_on_signal()?)?;
-    let Some(Saved { checkpoint, tables }) = Store::peek(settings.for_store(), &cluster)? else {
+    let Some(Saved { checkpoint, tables, .. }) = Store::peek(settings.for_store(), &cluster)? else {
         return Err(Error::stop(
             format!("publisher {} has no checkpoint", settings.name),
             "`cdcPublisher start` makes one",

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{Exit, signals, terminal};
-use crate::config::{Encoding, Pattern, Source};
+use crate::config::{Encoding, Pattern, PatternList, Source};
 use crate::error::{Error, Kind, Result};
 use crate::publish::Requirements;
 use crate::reader;
@@ -31,14 +31,12 @@ pub fn run(source: &Source, args: Args) -> Result<Exit> {
         settings.connector.key_encoding = crate::config::KeyEncoding::Avro;
     }
     let tables = reader::describe(&settings, &signals::cancel_on_signal()?)?;
-    if let Some(pattern) = args.tables.iter().find(|pattern| !tables.iter().any(|table| pattern.matches(&table.name))) {
+    let patterns = PatternList::from(args.tables);
+    if let Some(pattern) = patterns.unmatched(tables.iter().map(|table| &table.name)).first() {
         let fix = "write schema.table as the database spells it, and see reader.tables and reader.exclude";
         return Err(Error::settings(format!("\"{pattern}\" matches no table that is published"), fix));
     }
-    for table in tables
-        .iter()
-        .filter(|table| args.tables.is_empty() || args.tables.iter().any(|pattern| pattern.matches(&table.name)))
-    {
+    for table in tables.iter().filter(|table| patterns.is_empty() || patterns.matches(&table.name)) {
         let Some(schema) =
             Requirements::of(table, &settings)?.schemas.into_iter().rfind(|schema| schema.is_key == args.key)
         else {

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::config::not_in_force;
 use super::{Exit, report, signals, stats, terminal};
-use crate::config::{Pattern, Source};
+use crate::config::{Pattern, PatternList, Source};
 use crate::control;
 use crate::error::{Error, Result};
 use crate::inspect::tables::{self, Entry, State};
@@ -35,12 +35,13 @@ pub fn run(source: &Source, args: Args) -> Result<Exit> {
             waiting.join(", ")
         ));
     }
-    if let Some(pattern) = args.tables.iter().find(|pattern| !all.iter().any(|it| pattern.matches(&it.name))) {
+    let patterns = PatternList::from(args.tables);
+    if let Some(pattern) = patterns.unmatched(all.iter().map(|it| &it.name)).first() {
         return Err(Error::settings(format!("\"{pattern}\" matches no table"), "leave it out, to see all tables"));
     }
     let view = control::find(source).and_then(|instance| stats::fetch(&instance)).map(|report| report.view);
     view.iter().for_each(|view| tables::bring_up_to_date(&mut all, view));
-    all.retain(|it| args.tables.is_empty() || args.tables.iter().any(|pattern| pattern.matches(&it.name)));
+    all.retain(|it| patterns.is_empty() || patterns.matches(&it.name));
     all.retain(|it| !args.troubled || it.state.is_trouble());
     if args.json {
         return terminal::print_json(&json!({"running": view.is_ok(), "not_in_force": waiting, "tables": all}))

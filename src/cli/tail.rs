@@ -30,7 +30,7 @@ pub fn run(source: &Source, args: Args) -> Result<Exit> {
         None => source.load_publisher()?,
     };
     if !args.tables.is_empty() {
-        (settings.reader.tables, settings.reader.exclude) = (args.tables, Vec::new());
+        (settings.reader.tables, settings.reader.exclude) = (args.tables.into(), Default::default());
     }
     // It has publications to drop, also when its terminal is closed.
     let cancel = signals::cancel_on_signal_or_hangup()?;

@@ -1,5 +1,6 @@
 //! Fills in what follows from other settings: names, absolute paths, and the properties file.
 
+use std::collections::HashSet;
 use std::path::Path;
 use std::time::Duration;
 
@@ -67,8 +68,9 @@ fn complete_polls(Settings { reader, audit, table_blocks, .. }: &mut Settings, o
     if reader.polls() && origins.of("audit.every").is_empty() {
         audit.every = Some(Duration::from_secs(3600));
     }
+    let mut listed: HashSet<_> = reader.tables.iter().map(ToString::to_string).collect();
     for block in table_blocks.iter().filter(|block| block.poll.as_ref().is_some_and(|poll| poll.query.is_some())) {
-        if !reader.tables.is_empty() && !reader.tables.contains(&block.pattern) {
+        if !reader.tables.is_empty() && listed.insert(block.pattern.to_string()) {
             reader.tables.push(block.pattern.clone());
         }
     }

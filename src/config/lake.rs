@@ -120,7 +120,7 @@ pub fn check(settings: &Settings, target: &Target, origins: &Origins) -> Result<
     if target.time_step.is_some_and(|step| step.as_millis() == 0) {
         return Err(origins.wrong_value("target.time_step", r#"write at least "1ms""#));
     }
-    let blocks = (0..).zip(&settings.table_blocks);
+    let blocks = (0..).zip(settings.table_blocks.iter());
     let blocks = blocks.map(|(index, it)| (format!("table[{index}]"), it.mode, it.partition_by.as_ref()));
     for (section, mode, rules) in blocks.chain([("target".into(), Some(target.mode), Some(&target.partition_by))]) {
         if target.has_plain_files() && mode == Some(TargetMode::Mirror) {

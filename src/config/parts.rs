@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::{
-    ApicurioIds, Arcion, Checkpoint, Connector, DatabaseKind, Debezium, Delivery, Formatter, Informatica, Secret,
-    Settings, TableBlock, TableSettings,
+    ApicurioIds, Arcion, Checkpoint, Connector, DatabaseKind, Debezium, Delivery, Formatter, Informatica, PatternList,
+    Secret, Settings, TableBlock, TableSettings,
 };
 use crate::model::{Change, Dialect, Op, TableName};
 
@@ -58,7 +58,7 @@ pub struct FormatSettings<'a> {
     pub dialect: Dialect,
     pub polls: bool,
     pub connector: &'a Connector,
-    pub table_blocks: &'a [TableBlock],
+    pub table_blocks: &'a PatternList<TableBlock>,
     /// The checkpoint's and the built-in registry's.
     pub internal_topics: [&'a str; 2],
     pub outside_registry: Option<&'a str>,

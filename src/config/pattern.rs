@@ -123,6 +123,12 @@ impl From<Pattern> for String {
     }
 }
 
+impl AsRef<Self> for Pattern {
+    fn as_ref(&self) -> &Self {
+        self
+    }
+}
+
 impl PartialEq for Pattern {
     fn eq(&self, other: &Self) -> bool {
         self.text == other.text

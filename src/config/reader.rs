@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Charset, Keyless, Method, Mode, Pattern, Secret, units};
+use super::{Charset, Keyless, Method, Mode, PatternList, Secret, units};
 use crate::model::TableName;
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -19,10 +19,10 @@ pub struct Reader {
     /// The tables to publish, as `schema.table` patterns. Unset: all user tables.
     #[serde(default)]
     #[schemars(length(min = 1))]
-    pub tables: Vec<Pattern>,
+    pub tables: PatternList,
     /// Patterns of tables to leave out.
     #[serde(default)]
-    pub exclude: Vec<Pattern>,
+    pub exclude: PatternList,
     /// The replication slot, created if it is missing.
     #[serde(default = "default_slot")]
     pub slot: String,
@@ -71,13 +71,12 @@ impl Reader {
 
     /// Whether the table is to be published. An empty `tables` means all.
     pub fn matches(&self, table: &TableName) -> bool {
-        let any = |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.matches(table));
-        (self.tables.is_empty() || any(&self.tables)) && !any(&self.exclude)
+        (self.tables.is_empty() || self.tables.matches(table)) && !self.exclude.matches(table)
     }
 
     /// Why `matches` is false, if it is.
     pub fn rule_against(&self, table: &TableName) -> Option<String> {
-        let excluded = self.exclude.iter().find(|pattern| pattern.matches(table));
+        let excluded = self.exclude.matching(table).next();
         let unlisted = || (!self.matches(table)).then(|| "reader.tables does not match it".into());
         excluded.map(|pattern| format!("reader.exclude has \"{pattern}\"")).or_else(unlisted)
     }

@@ -70,8 +70,9 @@ fn check_target(settings: &Settings, origins: &Origins) -> Result<()> {
         let fix = r#"add topics = ["shop.*"] under [consumer]"#;
         return Err(origins.error("consumer.topics", "consumer.topics is not set", fix));
     }
-    let own =
-        (0..).zip(table_blocks).map(|(index, block)| (format!("table[{index}].target_table"), &block.target_table));
+    let own = (0..)
+        .zip(table_blocks.iter())
+        .map(|(index, block)| (format!("table[{index}].target_table"), &block.target_table));
     for (key, template) in own.chain([("target.table".into(), &target.table)]) {
         let part = r"([^.{}\x00]|\{(schema|table|topic)\})+";
         if template.as_ref().is_some_and(|template| !fits(&format!(r"^{part}(\.{part})?$"), template.trim())) {
@@ -259,8 +260,8 @@ fn check_tables(settings: &Settings, origins: &Origins) -> Result<()> {
         all.into_iter().chain(patterns.filter_map(Pattern::as_name)).filter(|table| settings.reader.matches(table))
     {
         let Some(Conflict { keys, cause, fix }) = settings.conflict(&table) else { continue };
-        let matching = blocks.iter().enumerate().rev().filter(|(_, block)| block.pattern.matches(&table));
-        let in_blocks = matching.flat_map(|(index, _)| keys.map(|key| format!("table[{index}].{key}")));
+        let matching = blocks.places(&table).rev();
+        let in_blocks = matching.flat_map(|index| keys.map(|key| format!("table[{index}].{key}")));
         let general =
             ["connector", "formatter"].into_iter().flat_map(|section| keys.map(|key| format!("{section}.{key}")));
         let key = in_blocks.chain(general).find(|key| !origins.of(key).is_empty()).unwrap_or_default();
@@ -288,18 +289,14 @@ impl Settings {
     }
 
     /// The blocks that would hide values, and match none of the tables: a mistyped name leaves the values in the clear.
-    pub fn idle_blocks<'a>(&self, tables: impl Iterator<Item = &'a TableName> + Clone) -> Vec<Error> {
+    pub fn idle_blocks<'a>(&self, tables: impl Iterator<Item = &'a TableName>) -> Vec<Error> {
         let hides = |block: &&TableBlock| {
             !block.mask.is_empty()
                 || block.columns.is_some()
                 || block.exclude_columns.is_some()
                 || block.filter.is_some()
         };
-        let idle = self
-            .table_blocks
-            .iter()
-            .filter(hides)
-            .filter(|block| !tables.clone().any(|table| block.pattern.matches(table)));
+        let idle = self.table_blocks.unmatched(tables).into_iter().filter(hides);
         let error = |block: &TableBlock| {
             Error::settings(
                 format!(

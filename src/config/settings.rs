@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::choices::*;
 use super::{
-    Arcion, Audit, Checkpoint, Connector, Consumer, Debezium, Formatter, Informatica, Pattern, Poll, Reader, Registry,
-    SchemaChanges, Secret, TableBlock, TableSettings, Target, units,
+    Arcion, Audit, Checkpoint, Connector, Consumer, Debezium, Formatter, Informatica, Pattern, PatternList, Poll,
+    Reader, Registry, SchemaChanges, Secret, TableBlock, TableSettings, Target, units,
 };
 use crate::model::TableName;
 
@@ -80,7 +80,7 @@ pub struct Settings {
     /// Settings for some tables only. All blocks that match a table are merged, and the later one wins: `rename`,
     /// `mask`, `add` and `snapshot` entry by entry, every other key (lists too) as a whole.
     #[serde(default, rename = "table")]
-    pub table_blocks: Vec<TableBlock>,
+    pub table_blocks: PatternList<TableBlock>,
     /// Where relative paths begin, for those that are found later, in a URL or in another file.
     #[serde(skip)]
     pub folder: PathBuf,
@@ -117,8 +117,8 @@ impl Settings {
 
     /// Whether the rows of the table's dropped partitions stay in its topic.
     pub fn retains(&self, table: &TableName) -> bool {
-        self.table_blocks.iter().any(|block| block.dropped_partitions.is_some())
-            && self.table(table).dropped_partitions == DroppedPartitions::Retention
+        let last = self.table_blocks.matching(table).filter_map(|block| block.dropped_partitions).last();
+        last == Some(DroppedPartitions::Retention)
     }
 
     /// Takes in the secrets as they are `now`, and nothing else.
@@ -177,9 +177,9 @@ pub struct Snapshot {
     #[schemars(range(min = 1))]
     pub max_rows_per_second: Option<u64>,
     /// Patterns of the tables that a first start copies. The others are only streamed. Unset: all.
-    pub tables: Vec<Pattern>,
+    pub tables: PatternList,
     /// Tables of which a first start copies only some rows. They need a key. The first that matches counts.
-    pub rows: Vec<SomeRows>,
+    pub rows: PatternList<SomeRows>,
     /// Copy the tables again at every start of the program.
     pub every_start: bool,
 }
@@ -194,13 +194,19 @@ pub struct SomeRows {
     pub filter: String,
 }
 
+impl AsRef<Pattern> for SomeRows {
+    fn as_ref(&self) -> &Pattern {
+        &self.pattern
+    }
+}
+
 impl Snapshot {
     pub fn includes(&self, table: &TableName) -> bool {
-        self.tables.is_empty() || self.tables.iter().any(|pattern| pattern.matches(table))
+        self.tables.is_empty() || self.tables.matches(table)
     }
 
     pub fn filter(&self, table: &TableName) -> Option<&str> {
-        self.rows.iter().find(|rows| rows.pattern.matches(table)).map(|rows| &*rows.filter)
+        self.rows.matching(table).next().map(|rows| &*rows.filter)
     }
 }
 
@@ -211,8 +217,8 @@ impl Default for Snapshot {
             threads: 2,
             chunk_rows: 20_000,
             max_rows_per_second: None,
-            tables: Vec::new(),
-            rows: Vec::new(),
+            tables: PatternList::default(),
+            rows: PatternList::default(),
             every_start: false,
         }
     }

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::choices::*;
-use super::{Connector, Formatter, PartitionRule, Pattern, TablePoll};
+use super::{Connector, Formatter, PartitionRule, Pattern, PatternList, TablePoll};
 use crate::model::TableName;
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -100,6 +100,12 @@ pub struct SnapshotTopic {
     pub shard_key: Option<String>,
 }
 
+impl AsRef<Pattern> for TableBlock {
+    fn as_ref(&self) -> &Pattern {
+        &self.pattern
+    }
+}
+
 impl SnapshotTopic {
     fn over(self, under: Self) -> Self {
         Self {
@@ -176,7 +182,12 @@ pub struct TableSettings {
 
 impl TableSettings {
     /// The general settings, overlaid with each block that matches the table.
-    pub(super) fn of(name: &TableName, connector: &Connector, formatter: &Formatter, blocks: &[TableBlock]) -> Self {
+    pub(super) fn of(
+        name: &TableName,
+        connector: &Connector,
+        formatter: &Formatter,
+        blocks: &PatternList<TableBlock>,
+    ) -> Self {
         let general = TableSettings {
             topic: connector.topic.clone(),
             layout: formatter.layout,
@@ -208,8 +219,7 @@ impl TableSettings {
             text_columns: vec![],
             partition_by: None,
         };
-        let blocks = blocks.iter().filter(|block| block.pattern.matches(name));
-        blocks.cloned().fold(general, TableSettings::overlay)
+        blocks.matching(name).cloned().fold(general, TableSettings::overlay)
     }
 
     /// As they hold in the topic of a snapshot's rows, which takes no updates or deletes from the log.

@@ -3,6 +3,7 @@
 //! Invariant: a Kafka transaction holds exactly the messages between two checkpoints. The last message so far is held
 //! back, so that it can carry the checkpoint when it turns out to be the transaction's last.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -32,7 +33,8 @@ pub struct Connector {
     stats: Arc<Stats>,
     pace: Pace,
     routes: Vec<(Arc<TopicInfo>, Topic, CounterId)>,
-    /// Of all the routes' topics.
+    /// The routes' topics, and how many partitions they have.
+    routed: HashSet<String>,
     partitions: usize,
     /// What the next commit will store, count and report.
     checkpoint: Checkpoint,
@@ -69,6 +71,7 @@ impl Connector {
             name: settings.name.into(),
             stats,
             routes: Vec::new(),
+            routed: HashSet::new(),
             partitions: 0,
             tables: Tables::new(),
             tally: Tally::default(),
@@ -154,7 +157,7 @@ impl Connector {
         self.now = Timestamp::now().as_millisecond();
         for (info, counter) in routes {
             let topic = self.producer.topic(&info.name)?;
-            if self.routes.iter().all(|route| route.1 != topic) {
+            if self.routed.insert(info.name.clone()) {
                 self.partitions += info.partitions as usize;
             }
             self.routes.push((info, topic, counter));

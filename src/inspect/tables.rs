@@ -106,10 +106,12 @@ fn of_publisher(settings: &Settings, cluster: &Cluster) -> Result<Vec<Entry>> {
     let (source, mut unfiltered) = (reader::source(&settings.reader), settings.clone());
     (unfiltered.reader.tables, unfiltered.reader.exclude) = Default::default();
     // On MySQL, the patterns may reach into other databases than the URL's, or the URL may name none.
-    let found = match (source.inventory(&unfiltered), source.inventory(settings)) {
-        (Err(error), Err(_)) if error.kind == Kind::Retry => return Err(error),
-        (Err(_), Err(error)) => return Err(error),
-        (all, chosen) => all.into_iter().chain(chosen).flat_map(|inventory| inventory.tables),
+    let chosen = (unfiltered.reader != settings.reader).then(|| source.inventory(settings));
+    let found = match (source.inventory(&unfiltered), chosen) {
+        (Err(error), None) => return Err(error),
+        (Err(error), Some(Err(_))) if error.kind == Kind::Retry => return Err(error),
+        (Err(_), Some(Err(error))) => return Err(error),
+        (all, chosen) => all.into_iter().chain(chosen.into_iter().flatten()).flat_map(|inventory| inventory.tables),
     };
     let mut hindrances: BTreeMap<_, _> = found.map(|table| (table.name, table.hindrance.map(String::from))).collect();
     let (mut topics, mut described) = (HashMap::new(), HashMap::new());

@@ -5,11 +5,13 @@
 
 use std::sync::Arc;
 use std::thread;
+use std::time::Instant;
 
 use super::absent_columns::AbsentColumns;
 use super::batcher::Batcher;
 use super::binder::Binder;
 use super::column_guard::{ColumnGuard, History};
+use super::dropped::Dropped;
 use super::placement::{self, mark_of};
 use super::sink::{Publishing, needs_a_person, quarantine};
 use super::{Handle, Requirements, first_snapshots, resume, take_over};
@@ -19,7 +21,7 @@ use crate::checkpoint::{Checkpoint, Phase, Saved, Store};
 use crate::config::Settings;
 use crate::connector::{Connector, Producer, RetryState, Topics};
 use crate::crash::crash_point;
-use crate::error::Result;
+use crate::error::{Error, Kind, Result};
 use crate::formatter::Bindings;
 use crate::kafka::Cluster;
 use crate::model::{Table, TableState, TableStates};
@@ -41,23 +43,26 @@ impl Attempt<'_> {
     /// `streaming` is called when start-up is over.
     pub fn run(&self, leader_lock: &mut dyn LeaderLock, streaming: impl FnOnce(&Checkpoint)) -> Result<()> {
         let Self { settings, stats, cancel, .. } = *self;
+        let began = Instant::now();
         let mut session = leader_lock.open(settings, stats, cancel)?;
         if session.retains_log() {
             // Before Kafka, which may be down for long.
             session.watch()?;
         }
         let cluster = Cluster::new(settings.for_kafka(), cancel.clone())?;
-        let (producer, Saved { mut checkpoint, tables: states }, tables) = self.fence(&mut *session, &cluster)?;
+        let (producer, Saved { mut checkpoint, tables: states, forgotten }, tables) =
+            self.fence(&mut *session, &cluster)?;
         let history = history(&checkpoint, states.is_empty());
-        let mut states = TableStates::new(states);
+        let mut states = TableStates::new(states, forgotten);
         ColumnGuard::new(settings, cancel).prepare(&tables, history, &mut states)?;
         self.exclude_tables(&*session, &mut states);
+        let dropped = Dropped::forget(began, &tables, &mut states, (settings, stats));
 
         let topics = Topics::new(&settings.connector, &cluster);
-        let registry = Registry::open(&settings.registry, &settings.retry, &cluster)?.reporting_to(stats);
+        let registry = Registry::open(&settings.registry, &settings.retry, &cluster)?.for_publishing(stats);
         let mut binder = Binder::new(settings, stats, topics.clone(), registry, producer.limits());
         self.prepare_tables(&tables, !checkpoint.scanned, &mut states, &mut binder)?;
-        let store = Store::open(settings.for_store(), &cluster, checkpoint.clone())?;
+        let store = Store::open(settings.for_store(), &cluster, checkpoint.clone(), states.forgotten())?;
         if let Some(topic) = store.topic() {
             producer.limits().admit(topic)?;
             topics.add([topic.clone()]);
@@ -75,7 +80,7 @@ impl Attempt<'_> {
         let reader = session.into_reader(&checkpoint)?;
         stats.set_state(State::Streaming);
         streaming(&checkpoint);
-        self.publish(reader, connector, (binder, absent), &checkpoint, states)
+        self.publish(reader, connector, (binder, absent, dropped), &checkpoint, states)
     }
 
     fn fence(&self, session: &mut dyn Session<'_>, cluster: &Cluster) -> Result<(Producer, Saved, Vec<Arc<Table>>)> {
@@ -120,7 +125,7 @@ impl Attempt<'_> {
         binder: &mut Binder<'_>,
     ) -> Result<()> {
         let mut whole = Requirements::default();
-        let placements = states.iter().filter_map(|(_, state)| state.placement.as_ref());
+        let placements = tables.iter().filter_map(|table| states.get(&table.name)?.placement.as_ref());
         binder.topics.look_up(placements.flat_map(|placement| placement.topics.keys()).map(String::as_str))?;
         for table in tables {
             let name = &table.name;
@@ -205,7 +210,7 @@ impl Attempt<'_> {
         &self,
         mut reader: Box<dyn Reader + '_>,
         connector: Connector,
-        (binder, absent): (Binder<'_>, AbsentColumns<'_>),
+        (binder, absent, dropped): (Binder<'_>, AbsentColumns<'_>, Dropped),
         checkpoint: &Checkpoint,
         states: TableStates,
     ) -> Result<()> {
@@ -215,7 +220,7 @@ impl Attempt<'_> {
         let ((to_connector, batches), (spare, spares)) =
             (crossbeam_channel::unbounded(), crossbeam_channel::bounded(8));
         let batcher = Batcher::new(checkpoint.cursor, to_connector, spares, budget.clone(), cancel.clone());
-        let guards = (ColumnGuard::new(settings, cancel), absent);
+        let guards = (ColumnGuard::new(settings, cancel), absent, dropped);
         let mut sink = Publishing::new((settings, stats, handle), binder, guards, batcher, checkpoint, states);
         thread::scope(|scope| {
             let queue = |sending| stats.queue(budget.used() + sending, settings.memory_limit);
@@ -232,13 +237,17 @@ impl Attempt<'_> {
                 Err(error) if !needs_a_person(error) => cancel.fail(error.clone()),
                 Err(_) | Ok(()) => {}
             }
+            let next = match sink.ends_for_dropped_tables() {
+                true => Err(Error::new(Kind::Cancelled, "many tables are gone, and what they hold is to be freed")),
+                false => Ok(()),
+            };
             let finished = sink.finish(read.is_err());
             let published = connecting.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
             if published.is_ok() {
                 reader.close();
             }
             cancel.cancel();
-            read.and(published).and(finished)
+            read.and(published).and(finished).and(next)
         })
     }
 }

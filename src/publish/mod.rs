@@ -6,6 +6,7 @@ mod batcher;
 mod binder;
 mod column_guard;
 mod drain;
+mod dropped;
 pub mod dry_run;
 mod first_snapshots;
 mod handle;

@@ -11,6 +11,9 @@ pub fn report(table: &TableName, state: &TableState, stats: &Stats, handle: &Han
     if state.snapshot.is_none() || !state.is_published() {
         stats.no_snapshot(table);
     }
+    if state.is_gone() {
+        stats.clear_notice(format!("audit {table}"));
+    }
     let (key, word) = (format!("table {table}"), table.shell_word());
     match (&state.quarantined, &state.suspect) {
         (Some(cause), _) => stats.notice(

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::{Mode, Pattern, Settings};
+use crate::config::{Mode, Pattern, PatternList, Settings};
 use crate::error::{Error, Result};
 use crate::model::{Audit, RowKey, SnapshotProgress, TableName, TableState, TableStates};
 
@@ -126,13 +126,14 @@ fn published(patterns: &[Pattern], states: &TableStates) -> Result<Vec<TableName
 
 /// Those of the published tables that an operator has named.
 pub fn choose(patterns: &[Pattern], mut tables: Vec<TableName>) -> Result<Vec<TableName>> {
-    if let Some(pattern) = patterns.iter().find(|pattern| !tables.iter().any(|name| pattern.matches(name))) {
+    let patterns = PatternList::from(patterns.to_vec());
+    if let Some(pattern) = patterns.unmatched(&tables).first() {
         return Err(Error::settings(
             format!("\"{pattern}\" matches no table that is published"),
             "write schema.table as the database spells it; `cdcPublisher check` says why a table is left out",
         ));
     }
-    tables.retain(|name| patterns.iter().any(|pattern| pattern.matches(name)));
+    tables.retain(|name| patterns.matches(name));
     Ok(tables)
 }
 

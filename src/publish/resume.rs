@@ -55,7 +55,7 @@ pub fn decide(
     let from_headers = last_published
         .checkpoint
         .filter(|_| !session.was_torn_down())
-        .map(|checkpoint| Saved { checkpoint: Checkpoint { scanned: false, ..checkpoint }, tables: Tables::new() });
+        .map(|checkpoint| Saved::new(Checkpoint { scanned: false, ..checkpoint }, Tables::new()));
     if saved.is_none() && from_headers.is_some() {
         tracing::warn!("the checkpoint is gone: resuming from the data topics' headers, without the tables' states");
     }
@@ -66,7 +66,7 @@ pub fn decide(
         let epoch = last_published.position.map_or(Ok(0), |position| next_epoch(position.epoch))?;
         let checkpoint =
             Checkpoint::new(settings.checkpoint.store, source, first_phase, Cursor { epoch, ..Cursor::default() });
-        return Ok(Saved { checkpoint, tables: Tables::new() });
+        return Ok(Saved::new(checkpoint, Tables::new()));
     };
     require_store(&saved.checkpoint, settings)?;
     match (saved.checkpoint.phase, snapshots_only) {

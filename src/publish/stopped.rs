@@ -96,12 +96,12 @@ impl Stopped {
         let producer = Producer::start(settings.for_producer(), &cluster, &Arc::default())?;
         session.claim()?;
         let topics = Requirements::topic_names(session.tables()?.iter().map(|table| &**table), settings);
-        let Saved { mut checkpoint, tables } =
+        let Saved { mut checkpoint, tables, forgotten } =
             Store::load(settings.for_store(), &cluster, &topics)?.saved.ok_or_else(missing)?;
         resume::require_store(&checkpoint, settings)?;
-        let mut states = TableStates::new(tables);
+        let mut states = TableStates::new(tables, forgotten);
         let outcome = edit(&mut checkpoint, &mut states)?;
-        let store = Store::open(settings.for_store(), &cluster, checkpoint.clone())?;
+        let store = Store::open(settings.for_store(), &cluster, checkpoint.clone(), states.forgotten())?;
         Connector::new(settings.for_producer(), producer, store, *tokens, stats.clone())
             .save(checkpoint, states.take_all())?;
         Ok(outcome)
@@ -195,9 +195,9 @@ impl Stopped {
         let gap =
             origin == Origin::Slot || published.zip(to).is_none_or(|(published, to)| published.offset < to.offset);
         checkpoint.scanned = old.as_ref().is_some_and(|old| old.checkpoint.scanned);
-        let mut states = TableStates::new(old.map(|old| old.tables).unwrap_or_default());
+        let mut states = old.map(|old| TableStates::new(old.tables, old.forgotten)).unwrap_or_default();
         states.edit_all(|state| state.start_over(gap, same_source));
-        let store = Store::open(settings.for_store(), &cluster, checkpoint.clone())?;
+        let store = Store::open(settings.for_store(), &cluster, checkpoint.clone(), states.forgotten())?;
         let mut connector = Connector::new(settings.for_producer(), producer, store, *tokens, stats.clone());
         connector.save(checkpoint.clone(), states.take_all())?;
         if origin == Origin::Now {

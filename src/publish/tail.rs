@@ -68,7 +68,7 @@ fn plain(mut settings: Settings) -> Settings {
     let connector = &mut settings.connector;
     (connector.key, connector.compact, connector.snapshot_topic) = (Key::None, false, None);
     (connector.shard_function, connector.shard_key, connector.partition) = (ShardFunction::Fixed, None, Some(0));
-    for block in &mut settings.table_blocks {
+    for block in settings.table_blocks.iter_mut() {
         let TableBlock { layout, key, compact, shard_function, shard_key, partition, outbox, .. } = block;
         (*layout, *key, *compact, *outbox) = (None, None, None, None);
         (*shard_function, *shard_key, *partition) = (None, None, None);

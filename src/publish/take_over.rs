@@ -32,7 +32,7 @@ pub fn fill_in(
     }
     let has_snapshot =
         |table: &Arc<Table>| (table.name.clone(), TableState { has_snapshot: true, ..TableState::default() });
-    found.saved = checkpoint.map(|checkpoint| Saved { checkpoint, tables: tables.iter().map(has_snapshot).collect() });
+    found.saved = checkpoint.map(|checkpoint| Saved::new(checkpoint, tables.iter().map(has_snapshot).collect()));
     Ok(())
 }
 

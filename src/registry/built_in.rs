@@ -56,6 +56,10 @@ impl BuiltIn {
         Self { renew: Some(Box::new(renew)), ..self }
     }
 
+    pub(super) fn drop_texts(&self) {
+        self.change(|catalog| *catalog = Catalog::for_registering());
+    }
+
     /// Asks the catalog, and if that gives nothing, asks again after reading what is new in the topic.
     pub fn find<T>(&self, ask: impl Fn(&Catalog) -> Option<T>) -> Result<Option<T>> {
         self.known(&ask).map_or_else(|| self.current(ask), |found| Ok(Some(found)))
@@ -137,7 +141,7 @@ impl BuiltIn {
         let lost = log.next > 0 && (id != log.topic_id || end < log.next);
         if lost {
             tracing::warn!("topic {} was deleted, and the schemas in it are gone", self.topic);
-            self.change(|catalog| *catalog = Catalog::default());
+            self.change(Catalog::clear);
             log.next = 0;
         }
         // One broker may not know yet of a topic that was just made.
@@ -156,6 +160,7 @@ impl BuiltIn {
         match Claim::from_bytes(record.value().unwrap_or_default()) {
             Ok(claim) => {
                 let at = record.timestamp().and_then(|millis| Timestamp::from_millisecond(millis).ok());
+                let at = at.filter(|_| self.known(Catalog::keeps_texts));
                 at.map(|at| *locked(&self.claimed_at).entry(claim.id).or_insert(at));
                 self.change(|catalog| catalog.apply(claim));
             }

@@ -3,7 +3,7 @@
 //! Invariant: an id belongs to the text of the first claim to it, for good. A later claim with another text is void, so
 //! all who read the same records agree on every id and version, however many wrote at once.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use apache_avro::Schema;
@@ -58,31 +58,50 @@ pub struct Version {
     pub schema: Arc<str>,
 }
 
+type Digest = [u8; 12];
+
 #[derive(Debug, Default, PartialEq)]
 pub struct Catalog {
+    /// The digest of each id's text, and the ids that each subject has, by its digest. Registering needs no more.
+    owners: HashMap<u32, Digest>,
+    claimed: HashSet<(Digest, u32)>,
+    /// If so, the fields below stay empty.
+    is_for_registering: bool,
     schemas: HashMap<u32, Arc<str>>,
     /// Each subject's ids, oldest first.
     subjects: BTreeMap<String, Vec<u32>>,
 }
 
 impl Catalog {
-    pub(super) fn apply(&mut self, claim: Claim) {
-        let owner = self.schemas.entry(claim.id).or_insert_with(|| claim.schema.as_str().into());
-        if **owner == *claim.schema {
-            let ids = self.subjects.entry(claim.subject).or_default();
-            if !ids.contains(&claim.id) {
-                ids.push(claim.id);
-            }
+    /// One that keeps no texts, of which the topic has one for each table that there has ever been.
+    pub(super) fn for_registering() -> Self {
+        Self { is_for_registering: true, ..Self::default() }
+    }
+
+    pub(super) fn keeps_texts(&self) -> bool {
+        !self.is_for_registering
+    }
+
+    pub(super) fn clear(&mut self) {
+        *self = Self { is_for_registering: self.is_for_registering, ..Self::default() };
+    }
+
+    pub(super) fn apply(&mut self, Claim { id, subject, schema, .. }: Claim) {
+        let text = digest(&schema);
+        let is_new = *self.owners.entry(id).or_insert(text) == text && self.claimed.insert((digest(&subject), id));
+        if is_new && self.keeps_texts() {
+            self.schemas.entry(id).or_insert_with(|| schema.into());
+            self.subjects.entry(subject).or_default().push(id);
         }
     }
 
     /// The id of a text that the subject has, or else the claim to make for it.
     pub(super) fn id_or_claim(&self, subject: &str, text: &str) -> Result<u32, Claim> {
-        let mut id = first_choice(text);
-        while self.schemas.get(&id).is_some_and(|owner| **owner != *text) {
+        let (mut id, own) = (first_choice(text), digest(text));
+        while self.owners.get(&id).is_some_and(|owner| *owner != own) {
             id = id % MAX_ID + 1;
         }
-        if self.subjects.get(subject).is_some_and(|ids| ids.contains(&id)) {
+        if self.claimed.contains(&(digest(subject), id)) {
             Ok(id)
         } else {
             Err(Claim { format: FORMAT, id, subject: subject.into(), schema: text.into() })
@@ -116,6 +135,10 @@ impl Catalog {
         };
         equal(&as_json).or_else(|| equal(&as_avro)).cloned()
     }
+}
+
+fn digest(text: &str) -> Digest {
+    *openssl::sha::sha256(text.as_bytes()).last_chunk().expect("it has 32 bytes")
 }
 
 /// Made from the whole text, because Avro's canonical form drops a decimal's scale.

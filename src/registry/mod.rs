@@ -71,10 +71,10 @@ impl Registry {
         Ok(Self { store, strategy: settings.subject_strategy })
     }
 
-    /// Has `status` say when registration waits for an outside registry.
-    pub fn reporting_to(self, stats: &Arc<Stats>) -> Self {
+    /// For one that has just been opened, and will only `register`. `status` says when that waits for an outside registry.
+    pub fn for_publishing(self, stats: &Arc<Stats>) -> Self {
         match &self.store {
-            Store::BuiltIn(_) => {}
+            Store::BuiltIn(store) => store.drop_texts(),
             Store::Outside(store) => store.report_to(stats),
             Store::Apicurio(store) => store.client.report_to(stats),
         }

@@ -6,6 +6,7 @@
 mod acknowledged;
 pub mod alike;
 mod audits;
+mod forgetting;
 pub mod health;
 mod history;
 mod latency;
@@ -51,6 +52,9 @@ struct Inner {
     last_error: Option<Failure>,
     ids: HashMap<(String, Option<TableName>), CounterId>,
     counters: Vec<Counter>,
+    /// What the counters of forgotten tables had: in all, and in the topics that other tables still write.
+    forgotten: Counts,
+    forgotten_by_topic: BTreeMap<String, Counts>,
     latencies: Latencies,
     history: History,
     checkpoint: Option<Checkpoint>,
@@ -89,6 +93,8 @@ impl Stats {
             last_error: None,
             ids: HashMap::new(),
             counters: Vec::new(),
+            forgotten: Counts::default(),
+            forgotten_by_topic: BTreeMap::new(),
             latencies: Latencies::default(),
             history: History::new(now),
             checkpoint: None,
@@ -245,7 +251,7 @@ impl Stats {
     pub fn sample(&self) {
         let (mut inner, now) = (self.lock(), Instant::now());
         let lag_seconds = inner.lag(Timestamp::now()).seconds;
-        let mut total = Counts::default();
+        let mut total = inner.forgotten;
         let elapsed = inner.history.elapsed(now);
         for counter in &mut inner.counters {
             counter.rate.sample(elapsed, &counter.counts);
@@ -268,8 +274,10 @@ impl Stats {
     pub fn view(&self) -> View {
         let (inner, now) = (self.lock(), Timestamp::now());
         let routes: Vec<Route> = inner.counters.iter().map(Counter::route).collect();
-        let mut total = Traffic::default();
-        let (mut topics, mut tables) = (BTreeMap::<_, Traffic>::new(), BTreeMap::<_, Traffic>::new());
+        let past = |counts| Traffic { counts, ..Traffic::default() };
+        let (mut total, mut tables) = (past(inner.forgotten), BTreeMap::<_, Traffic>::new());
+        let mut topics: BTreeMap<_, _> =
+            inner.forgotten_by_topic.iter().map(|(topic, &counts)| (topic.clone(), past(counts))).collect();
         for route in &routes {
             total += &route.traffic;
             *topics.entry(route.topic.clone()).or_default() += &route.traffic;

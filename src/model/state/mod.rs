@@ -3,14 +3,17 @@
 //! These types are a stored format: a field may be added with a default, but never renamed or given a new meaning.
 
 mod audit;
+mod forgotten;
 mod poll;
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use self::audit::{Audit, AuditResult};
+pub use self::forgotten::Forgotten;
 pub use self::poll::{Place, PollCopy, PollState, Tie};
 use super::{KnownColumns, Lineage, Outline, RowKey, Storage, TableName};
 
@@ -305,6 +308,11 @@ impl TableState {
         self.placement.iter_mut().flat_map(|placement| placement.topics.values_mut()).for_each(|mark| mark.id = None);
     }
 
+    /// The table has been dropped or renamed, or can no longer be seen. One that is excluded or set aside is not gone.
+    pub fn is_gone(&self) -> bool {
+        !self.followed && self.quarantined.is_none() && self.storage.is_none()
+    }
+
     pub fn is_published(&self) -> bool {
         self.followed && self.quarantined.is_none()
     }
@@ -321,12 +329,29 @@ pub struct TableStates {
     states: BTreeMap<TableName, TableState>,
     unsaved: BTreeSet<TableName>,
     due: BTreeSet<TableName>,
+    forgotten: Forgotten,
 }
 
 impl TableStates {
-    pub fn new(states: BTreeMap<TableName, TableState>) -> Self {
+    pub fn new(states: BTreeMap<TableName, TableState>, forgotten: Forgotten) -> Self {
         let due = states.iter().filter(|(_, state)| state.is_due()).map(|(name, _)| name.clone()).collect();
-        Self { states, unsaved: BTreeSet::new(), due }
+        Self { states, unsaved: BTreeSet::new(), due, forgotten }
+    }
+
+    pub fn forgotten(&self) -> &Forgotten {
+        &self.forgotten
+    }
+
+    /// For a table that is gone. A store learns of it only if it is opened afterwards, and then given `take_all`.
+    pub fn forget(&mut self, table: &TableName) {
+        self.states.remove(table);
+        self.unsaved.remove(table);
+        self.forgotten.insert(table);
+    }
+
+    /// The topic of a forgotten table still has its rows.
+    fn first_state(forgotten: &Forgotten, table: &TableName) -> TableState {
+        TableState { gap: forgotten.may_contain(table), ..TableState::default() }
     }
 
     pub fn get(&self, table: &TableName) -> Option<&TableState> {
@@ -343,7 +368,7 @@ impl TableStates {
     }
 
     pub fn edit<T>(&mut self, table: &TableName, edit: impl FnOnce(&mut TableState) -> T) -> T {
-        let state = self.states.entry(table.clone()).or_default();
+        let state = self.states.entry(table.clone()).or_insert_with(|| Self::first_state(&self.forgotten, table));
         let outcome = edit(state);
         if state.is_due() {
             self.due.insert(table.clone());
@@ -356,9 +381,11 @@ impl TableStates {
 
     /// As `edit`, but leaves nothing to save if the state stays as it was.
     pub fn revise<T>(&mut self, table: &TableName, edit: impl FnOnce(&mut TableState) -> T) -> T {
-        let mut revised = self.get(table).cloned().unwrap_or_default();
+        let known =
+            self.get(table).map_or_else(|| Cow::Owned(Self::first_state(&self.forgotten, table)), Cow::Borrowed);
+        let mut revised = TableState::clone(&known);
         let outcome = edit(&mut revised);
-        if self.get(table).map_or(revised != TableState::default(), |state| *state != revised) {
+        if *known != revised {
             self.edit(table, |state| *state = revised);
         }
         outcome

@@ -16,6 +16,7 @@ use super::batcher::Batcher;
 use super::binder::Binder;
 use super::column_guard::ColumnGuard;
 use super::drain::DrainTarget;
+use super::dropped::Dropped;
 use super::outlines::Outlines;
 use super::plans::{Bound, Plans};
 use super::report::report;
@@ -42,6 +43,7 @@ pub struct Publishing<'a> {
     plans: Plans,
     columns: ColumnGuard<'a>,
     absent: AbsentColumns<'a>,
+    dropped: Dropped,
     outlines: Outlines<'a>,
     formatter: Formatter<'a>,
     scratch: Scratch,
@@ -65,7 +67,7 @@ impl<'a> Publishing<'a> {
     pub fn new(
         (settings, stats, handle): (&'a Settings, &'a Stats, &'a Handle),
         binder: Binder<'a>,
-        (columns, absent): (ColumnGuard<'a>, AbsentColumns<'a>),
+        (columns, absent, dropped): (ColumnGuard<'a>, AbsentColumns<'a>, Dropped),
         batcher: Batcher,
         checkpoint: &Checkpoint,
         states: TableStates,
@@ -85,6 +87,7 @@ impl<'a> Publishing<'a> {
             plans: Plans::default(),
             columns,
             absent,
+            dropped,
             outlines: Outlines::new(settings, checkpoint.cursor.lsn),
             formatter,
             scratch: Scratch::default(),
@@ -94,6 +97,11 @@ impl<'a> Publishing<'a> {
             drain: DrainTarget::new(handle),
             is_flushed: false,
         }
+    }
+
+    /// Whether the reader was told to stop although nobody has asked for that.
+    pub fn ends_for_dropped_tables(&self) -> bool {
+        self.dropped.is_ending()
     }
 
     /// Sends the last batch. After an error that is what came before the failed transaction.
@@ -109,8 +117,11 @@ impl<'a> Publishing<'a> {
         batch.routes = std::mem::take(&mut self.binder.unannounced);
         batch.copying = self.states.due().next().is_some();
         batch.tables = self.states.take_unsaved();
-        batch.tables.iter().for_each(|(table, state)| report(table, state, self.stats, self.handle));
-        batch.tables.iter().for_each(|(table, state)| self.absent.note(table, state));
+        for (table, state) in &batch.tables {
+            report(table, state, self.stats, self.handle);
+            self.absent.note(table, state);
+            self.dropped.note(table, state);
+        }
         self.batcher.send(end)
     }
 
@@ -380,7 +391,10 @@ impl Control for Publishing<'_> {
             // The asker may have gone.
             let _ = pending.verdict.send(verdict);
         }
-        Ok(self.handle.order())
+        let order = self.handle.order();
+        let may_end = order == RunRequest::Continue && !self.batcher.is_inside();
+        let ends = self.dropped.is_ending() || (may_end && self.dropped.ends_run(&self.states, self.settings));
+        Ok(if ends { RunRequest::Stop } else { order })
     }
 
     fn take_flush(&mut self) -> bool {

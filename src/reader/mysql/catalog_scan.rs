@@ -53,7 +53,7 @@ impl Scope {
     }
 
     fn takes_for_shadow(&self, table: &TableName) -> bool {
-        is_shadow(table) && !self.reader.tables.iter().any(|one| one.is_one_table() && one.matches(table))
+        is_shadow(table) && !self.reader.tables.names(table)
     }
 
     /// For a view of `information_schema`. It lets through at least what matches.
@@ -149,11 +149,7 @@ impl CatalogScan {
 
     /// The patterns of `reader.tables` that match nothing, or the database that is not there.
     pub fn unmatched(&self, settings: &Settings) -> Vec<Error> {
-        let unmatched = settings
-            .reader
-            .tables
-            .iter()
-            .filter(|pattern| !self.tables.keys().chain(&self.locked).any(|name| pattern.matches(name)));
+        let unmatched = settings.reader.tables.unmatched(self.tables.keys().chain(&self.locked)).into_iter();
         let error = |pattern| {
             Error::settings(
                 format!("the pattern \"{pattern}\" in reader.tables matches no table"),

@@ -18,8 +18,10 @@ const LONGEST_WAIT: Duration = Duration::from_secs(5);
 /// The tables that match, the views that `poll.views` takes, and the queries.
 pub fn list(connection: &mut dyn Connection, settings: &Settings) -> Result<BTreeSet<TableName>> {
     let polled = || settings.table_blocks.iter().filter_map(|block| Some((&block.pattern, block.poll.as_ref()?)));
-    let patterns = || settings.reader.tables.iter().chain(polled().map(|(pattern, _)| pattern));
-    let is_named = |name: &TableName| patterns().any(|pattern| pattern.is_one_table() && pattern.matches(name));
+    let is_named = |name: &TableName| {
+        let mut blocks = settings.table_blocks.matching(name);
+        settings.reader.tables.names(name) || blocks.any(|block| block.poll.is_some() && block.pattern.is_one_table())
+    };
     let listed = connection.list()?.into_iter().filter(|Listed { name, is_view }| match settings.poll.views {
         Views::Named => !is_view || is_named(name),
         Views::Too => true,
@@ -31,7 +33,7 @@ pub fn list(connection: &mut dyn Connection, settings: &Settings) -> Result<BTre
 
 /// The patterns that must be mistyped.
 pub fn unmatched(names: &BTreeSet<TableName>, settings: &Settings) -> impl Iterator<Item = Error> {
-    let unmatched = settings.reader.tables.iter().filter(|it| !names.iter().any(|name| it.matches(name)));
+    let unmatched = settings.reader.tables.unmatched(names).into_iter();
     let wanted = unmatched.filter(|it| it.as_name().is_none_or(|name| settings.reader.matches(&name)));
     wanted.filter(|pattern| pattern.is_one_table() || names.is_empty()).map(|pattern| {
         Error::settings(

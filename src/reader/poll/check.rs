@@ -45,8 +45,7 @@ pub fn check(driver: &dyn Driver, settings: &Settings, cancel: &Cancel, findings
             warnings.into_iter().for_each(|warning| findings.add(Severity::Warning, warning));
         }
     }
-    let blocks = settings.table_blocks.iter().filter(|block| block.poll.is_some());
-    for block in blocks.filter(|block| !scan.names.iter().any(|name| block.pattern.matches(name))) {
+    for block in settings.table_blocks.unmatched(&scan.names).into_iter().filter(|block| block.poll.is_some()) {
         findings.warning(
             format!("the [[table]] block for \"{}\" matches no table that is polled", block.pattern),
             "write schema.table as the database spells it, have reader.tables take it in, and name a view without `*`",

@@ -12,7 +12,7 @@ use crate::config::Settings;
 use crate::database::postgres::connection::Connection;
 use crate::database::postgres::sql::{list, literal};
 use crate::error::Result;
-use crate::model::{Column, Table, TableName};
+use crate::model::{Column, Declared, Table, TableName};
 
 /// The index that gives the table `c` its key: the replica identity if it is an index, else the primary key. A
 /// deferrable one is no key, because its values may be doubled in the middle of a statement.
@@ -134,6 +134,17 @@ impl Catalog {
     }
 
     fn assemble(&mut self, relation: &Relation, identity: &Identity) -> Result<Table> {
+        let mut declared = declared::read(&mut self.connection, [relation])?;
+        self.assemble_with(relation, identity, &mut declared)
+    }
+
+    /// Takes one of `declared` for each column.
+    fn assemble_with(
+        &mut self,
+        relation: &Relation,
+        identity: &Identity,
+        declared: &mut impl Iterator<Item = Arc<Declared>>,
+    ) -> Result<Table> {
         let places = |wanted: &dyn Fn(&RelationColumn) -> bool| -> Vec<usize> {
             (0..).zip(&relation.columns).filter(|(_, column)| wanted(column)).map(|(place, _)| place).collect()
         };
@@ -145,7 +156,6 @@ impl Catalog {
             key.clear();
         }
         let whole = relation.full_identity && !identity.partial;
-        let mut declared = declared::read(&mut self.connection, relation)?.into_iter();
         let mut columns = Vec::with_capacity(relation.columns.len());
         for (place, column) in relation.columns.iter().enumerate() {
             let (kind, source_type) = self.types.resolve(&mut self.connection, column.type_id, column.modifier)?;
@@ -193,20 +203,23 @@ impl Catalog {
              WHERE c.relkind IN ('r', 'p') AND {condition}",
             literal(&self.publication)
         ))?;
-        let mut found = BTreeMap::new();
-        for row in rows {
+        let mut relations = Vec::new();
+        for row in &rows {
             let column = |(name, type_id, modifier)| RelationColumn { name, in_identity: false, type_id, modifier };
-            let relation = Relation {
+            relations.push(Relation {
                 id: row.get(0)?,
                 name: TableName::new(row.get::<String>(1)?, row.get::<String>(2)?),
                 full_identity: row.flag(3),
                 columns: row.json::<Vec<_>>(6)?.into_iter().map(column).collect(),
-            };
+            });
+        }
+        let (mut found, mut declared) = (BTreeMap::new(), declared::read(&mut self.connection, &relations)?);
+        for (row, relation) in rows.iter().zip(relations) {
             let order: Vec<KeyColumn> = row.json(7)?;
             let identity = Identity { key: order.iter().map(|key| key.name.clone()).collect(), partial: row.flag(8) };
             let described = TableDescription {
                 id: relation.id,
-                table: Arc::new(self.assemble(&relation, &identity)?),
+                table: Arc::new(self.assemble_with(&relation, &identity, &mut declared)?),
                 partitioned: row.flag(4),
                 order,
                 filter: row.optional(5)?,

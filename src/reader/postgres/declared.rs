@@ -2,19 +2,37 @@
 
 use std::sync::Arc;
 
-use super::pgoutput::Relation;
+use super::pgoutput::{Relation, RelationColumn};
 use crate::database::postgres::connection::Connection;
 use crate::database::postgres::sql::{list, literal};
 use crate::error::Result;
 use crate::model::Declared;
 
-/// One for each of the relation's columns. One that has been dropped or retyped since has no default and no constraint.
-pub fn read(connection: &mut Connection, relation: &Relation) -> Result<Vec<Arc<Declared>>> {
-    if relation.columns.is_empty() {
-        return Ok(Vec::new());
+/// The columns asked for in one query. Planning it takes longer than running it for one table.
+const AT_ONCE: usize = 500;
+
+/// One for each column of each relation. One that has been dropped or retyped since has no default and no constraint.
+pub fn read<'a>(
+    connection: &mut Connection,
+    relations: impl IntoIterator<Item = &'a Relation>,
+) -> Result<std::vec::IntoIter<Arc<Declared>>> {
+    let columns = relations.into_iter().flat_map(|it| it.columns.iter().map(|column| (it.id, column)));
+    let mut all = Vec::new();
+    for some in Vec::from_iter(columns).chunks(AT_ONCE) {
+        all.extend(read_some(connection, some)?);
     }
-    let logged = relation.columns.iter().enumerate().map(|(place, column)| {
-        format!("({place}, {}::name, {}::oid, {})", literal(&column.name), column.type_id, column.modifier)
+    Ok(all.into_iter())
+}
+
+/// Each column comes with its table's id.
+fn read_some(connection: &mut Connection, columns: &[(u32, &RelationColumn)]) -> Result<Vec<Arc<Declared>>> {
+    let logged = columns.iter().enumerate().map(|(place, (table, column))| {
+        format!(
+            "({place}, {table}::oid, {}::name, {}::oid, {})",
+            literal(&column.name),
+            column.type_id,
+            column.modifier
+        )
     });
     let rows = connection.query(&format!(
         "SELECT base.name, base.modifier, base.is_domain,
@@ -22,12 +40,14 @@ pub fn read(connection: &mut Connection, relation: &Relation) -> Result<Vec<Arc<
                 a.attnotnull, pg_get_expr(d.adbin, 0), array_position(k.columns, a.attnum) - 1, cardinality(k.columns),
                 CASE WHEN base.is_domain THEN format_type(base.id, base.modifier) END,
                 (SELECT typname FROM pg_type WHERE oid = logged.type)
-         FROM (VALUES {columns}) logged (place, name, type, modifier)
-         LEFT JOIN pg_attribute a ON (a.attrelid, a.attname, a.atttypid) = ({table}, logged.name, logged.type)
+         FROM (VALUES {columns}) logged (place, owner, name, type, modifier)
+         LEFT JOIN LATERAL (SELECT attrelid, attnum, attnotnull, attgenerated FROM pg_attribute
+                    WHERE (attrelid, attname, atttypid) = (logged.owner, logged.name, logged.type) LIMIT 1) a ON true
          LEFT JOIN pg_attrdef d ON (d.adrelid, d.adnum) = (a.attrelid, a.attnum) AND a.attgenerated = ''
-         LEFT JOIN (SELECT (i.indkey::int2[])[:i.indnkeyatts - 1] AS columns
+         LEFT JOIN LATERAL (SELECT (i.indkey::int2[])[:i.indnkeyatts - 1] AS columns
                     FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid
-                    WHERE i.indrelid = {table} AND i.indisunique AND i.indisvalid AND i.indpred IS NULL AND i.indexprs IS NULL
+                    WHERE i.indrelid = logged.owner AND i.indisunique AND i.indisvalid
+                        AND i.indpred IS NULL AND i.indexprs IS NULL
                     ORDER BY i.indisprimary DESC, i.indisreplident DESC, c.relname LIMIT 1) k ON true
          LEFT JOIN LATERAL (
             WITH RECURSIVE chain (id, modifier, is_domain, depth) AS (
@@ -39,7 +59,6 @@ pub fn read(connection: &mut Connection, relation: &Relation) -> Result<Vec<Arc<
             FROM chain JOIN pg_type t ON t.oid = id ORDER BY depth DESC LIMIT 1) base ON true
          ORDER BY logged.place",
         columns = list(logged),
-        table = format_args!("{}::oid", relation.id),
     ))?;
     let declared = rows.iter().map(|row| {
         Ok(Arc::new(Declared {

@@ -41,7 +41,7 @@ fn setting_apart(
     settings: &Settings,
 ) -> Option<&'static str> {
     let (reader, style) = (&settings.reader, &settings.debezium);
-    let excludes = |table| reader.exclude.iter().any(|pattern| pattern.matches(table));
+    let excludes = |table| reader.exclude.matches(table);
     if !reader.matches(root) {
         return (reader.matches(partition) && !excludes(root)).then_some("reader.tables");
     }

@@ -105,8 +105,7 @@ pub fn names(scan: &CatalogScan, settings: &Settings) -> Vec<String> {
 
 /// The patterns of `reader.tables` that match nothing, and the rules that miss a partitioned table.
 pub fn unmatched(scan: &CatalogScan, settings: &Settings) -> Vec<Error> {
-    let patterns = settings.reader.tables.iter();
-    let unmatched = patterns.filter(|pattern| !scan.tables.iter().any(|table| pattern.matches(&table.name)));
+    let unmatched = settings.reader.tables.unmatched(scan.tables.iter().map(|table| &table.name)).into_iter();
     let error = |pattern| {
         Error::settings(
             format!("the pattern \"{pattern}\" in reader.tables matches no table"),

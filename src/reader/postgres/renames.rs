@@ -1,6 +1,8 @@
 //! Notices that a table or a column has another name than it is remembered by. Settings go by name, so a new one could take a
 //! table out from under the rules that hide its values. Pure.
 
+use std::collections::HashSet;
+
 use super::catalog_scan::CatalogScan;
 use super::streamed::missed_rows;
 use crate::config::Settings;
@@ -10,7 +12,9 @@ use crate::reader::hiding::{require_column_rules, require_rules};
 
 /// To be called before the catalog scan is absorbed, which would have each renamed table copied.
 pub fn check_scan(states: &TableStates, scan: &CatalogScan, settings: &Settings) -> Result<()> {
-    scan.tables.iter().try_for_each(|table| {
+    let stored = states.iter().filter_map(|(_, state)| state.storage.as_ref());
+    let known: HashSet<_> = stored.flat_map(|storage| storage.files.keys().chain([&storage.id])).collect();
+    scan.tables.iter().filter(|table| known.contains(&table.storage.id)).try_for_each(|table| {
         require_parents_rules(states, table.storage.id, &table.name, settings)?;
         let former = former_name(states, table.storage.id, &table.name);
         let known = states.get(former.as_ref().unwrap_or(&table.name)).and_then(|state| state.storage.as_ref());

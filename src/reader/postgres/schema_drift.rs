@@ -43,8 +43,10 @@ pub fn apply_scan(
             }
         });
     }
+    let matching = scan.tables.iter().filter(|table| table.matches && gone.contains(&table.name));
+    let matching: BTreeSet<_> = matching.map(|table| &table.name).collect();
     for name in gone {
-        let still_wanted = scan.tables.iter().any(|table| table.matches && table.name == name);
+        let still_wanted = matching.contains(&name);
         states.revise(&name, |state| state.unfollow(still_wanted.then(|| "it is no longer in the publication".into())));
     }
     Ok(())

@@ -125,16 +125,16 @@ impl CatalogScan {
         let since = log_end(connection)?;
         let mut main = publication(connection, settings, &settings.reader.publication)?;
         let inserts = publication(connection, settings, &inserts_publication(settings))?;
-        let (mut tables, mut ids) = (Vec::new(), BTreeSet::new());
-        let mut idle_exclusions = settings.reader.exclude.clone();
+        let (mut tables, mut ids, mut names) = (Vec::new(), BTreeSet::new(), Vec::new());
         connection.query("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")?;
         let types = Arc::new(UserTypes::read(connection)?);
         for row in connection.query(&(tables_query::statement(connection.version, settings) + "; COMMIT"))? {
             let (id, name) = tables_query::id_and_name(&row)?;
             ids.insert(id);
-            idle_exclusions.retain(|pattern| !pattern.matches(&name));
+            names.push(name);
             tables.extend(tables_query::table(&row, &types, settings)?);
         }
+        let idle_exclusions = settings.reader.exclude.unmatched(&names).into_iter().cloned().collect();
         let loose_partitions = take_out_loose_partitions(&mut tables, settings);
         // Debezium makes its publication without the kinds that it skips.
         let is_skipped = |&(operation, _): &(Operation, _)| {
@@ -176,7 +176,7 @@ fn take_out_loose_partitions(tables: &mut Vec<ScannedTable>, settings: &Settings
     let parents: Vec<_> = tables.iter().filter(|table| table.retains).map(|table| table.name.clone()).collect();
     let mut loose = Vec::new();
     tables.retain_mut(|table| {
-        let is_named = || settings.reader.tables.iter().any(|one| one.is_one_table() && one.matches(&table.name));
+        let is_named = || settings.reader.tables.names(&table.name);
         let parent = parents.iter().find(|parent| is_named_like_partition(&table.name, parent));
         if let Some(parent) = parent.filter(|_| table.matches && !is_named()) {
             loose.push((table.name.clone(), parent.clone()));

@@ -99,7 +99,7 @@ pub fn id_and_name(row: &Row) -> Result<(u32, TableName)> {
 pub fn table(row: &Row, types: &UserTypes, settings: &Settings) -> Result<Option<ScannedTable>> {
     let ((id, name), membership) = (id_and_name(row)?, row.optional(4)?);
     let member = membership.map(|_| if row.flag(3) { Member::Main } else { Member::Inserts });
-    let is_named = || settings.reader.tables.iter().any(|pattern| pattern.is_one_table() && pattern.matches(&name));
+    let is_named = || settings.reader.tables.names(&name);
     // An extension's own table, such as PostGIS's `spatial_ref_sys`, is not the application's.
     let matches = settings.reader.matches(&name) && (!row.flag(25) || member.is_some() || is_named());
     if !matches && member.is_none() {
