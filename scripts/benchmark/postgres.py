@@ -34,6 +34,9 @@ class Bench:
             for statement in work.before_the_slot():
                 database.sql(statement)
             database.sql("vacuum analyze" if work.snapshot else "")
+            if work.tables > 100:  # Autovacuum is off, and both readers ask the catalog about each table.
+                catalog = database.sql("select tablename from pg_tables where schemaname = 'pg_catalog'")
+                database.admin(f"vacuum analyze {', '.join(name for (name,) in catalog)}")
             database.admin("create publication bench for all tables")
             yield database
 
@@ -64,7 +67,7 @@ class Bench:
         All runs of both readers write to the same topics, since thousands take long to make and to delete.
         """
         with self.database(work) as database:
-            self.kafka.create_topics(topics := work.topics(database.name))
+            runs.make_topics(self.kafka, topics := work.topics(database.name))
             mode = "full" if work.snapshot else "realtime"
             publishers = [self.publisher_of_shared_topics(database, number, mode) for number in range(count)]
             if work.rows and not work.snapshot:
@@ -88,7 +91,8 @@ class Bench:
                 turn = {LIMIT: limit(database, work)}
                 if not work.snapshot and not results:
                     turn[RECEIVER] = receive(database)
-                turn |= {name: read() for name, read in self.readers(database, work, publisher, connect).items()}
+                rival = None if results and work.tables > 1000 else connect  # It takes minutes over so many.
+                turn |= {name: read() for name, read in self.readers(database, work, publisher, rival).items()}
                 runs.record(turn, work.rows, results)
         return results
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
-from confluent_kafka import KafkaException, Message, TopicPartition
+from confluent_kafka import KafkaException, Message, Producer, TopicPartition
 
 from testbed import Kafka, Process, Publisher, debezium, tools
 from testbed.kafka import Offsets
@@ -64,6 +64,16 @@ def to_the_end(*spawners: Callable[[], Process]) -> Run:
     for process in peaks:
         process.finish()
     return Run(seconds, children_cpu() - cpu_before, sum(peaks.values()))
+
+
+def make_topics(kafka: Kafka, topics: Sequence[str]) -> None:
+    """Writes to each, so that the first reader does not wait while the broker makes and opens their files."""
+    kafka.create_topics(topics)
+    producer = Producer(kafka.client_settings())
+    for topic in topics:
+        producer.produce(topic, b"first", partition=0)
+    if producer.flush(5 * DEADLINE):
+        raise tools.BedError("the broker has not taken a message for each new topic")
 
 
 def arrival(kafka: Kafka, topics: Sequence[str], wanted: range, start: Offsets, followed: bool = False) -> float:
