@@ -50,6 +50,8 @@ def test_a_running_publisher_forgets_dropped_tables(publisher, db):
     publisher.wait_until(lambda: published() == 3, "the total to go on")
     assert 'table="public.t' not in metrics()
     assert remembered(publisher) == {"stays"}
+    for table, count in [("t7", 1), ("stays", 2), ("t*", 1)]:
+        assert len(publisher.run("consume", "--table", f"public.{table}").json_lines()) == count
     assert news(publisher) == {"t7": ["insert"], "stays": ["insert", "insert"]}
     assert publisher.run("stats", "--json").json()["failures"] == 0
 

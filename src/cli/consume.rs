@@ -10,6 +10,7 @@ use crate::checkpoint::Store;
 use crate::config::{Pattern, Source};
 use crate::consumer::{self, Decoder, Filter, KeyQuery, ReadEvent, Selection};
 use crate::error::{Error, Kind, Result};
+use crate::formatter;
 use crate::kafka::{Cluster, Place};
 use crate::publish::choose;
 use crate::registry::Registry;
@@ -55,15 +56,24 @@ pub fn run(source: &Source, args: Args) -> Result<Exit> {
     let mut decoder = Decoder::new(Registry::open(&settings.registry, &settings.retry, &cluster)?);
     let saved =
         (!args.tables.is_empty() && settings.target.is_none()).then(|| Store::peek(settings.for_store(), &cluster));
-    let states = saved.transpose()?.flatten().map(|saved| saved.tables).unwrap_or_default();
+    let (states, forgotten) = saved.transpose()?.flatten().map(|it| (it.tables, it.forgotten)).unwrap_or_default();
     let follow = args.follow || (args.from == Place::Latest && args.until.is_none());
+    let may_mean_forgotten = |pattern: &&Pattern| match pattern.as_name().filter(|_| pattern.is_one_table()) {
+        Some(name) => forgotten.may_contain(&name),
+        None => !forgotten.is_empty(),
+    };
+    let remembered: Vec<_> = args.tables.iter().filter(|it| !may_mean_forgotten(it)).cloned().collect();
+    let knows_topics = !follow && remembered.len() == args.tables.len();
     if !states.is_empty() && !follow {
-        choose(&args.tables, states.keys().cloned().collect())?;
+        choose(&remembered, states.keys().cloned().collect())?;
     }
     let mut filter = Filter::new((!args.key.is_empty()).then_some(KeyQuery(args.key)), args.tables, &states);
+    let is_shared = |name| formatter::is_shared_topic(&settings.table(name).topic, &settings.for_formatter());
+    let sharing = states.iter().filter(|(name, _)| !forgotten.is_empty() && is_shared(name));
+    filter.share_topics(sharing.flat_map(|(_, state)| &state.placement).flat_map(|it| it.topics.keys()));
     let selection = if args.topics.is_empty() && settings.target.is_some() {
         return Err(Error::settings("a target publishes nothing", "name the topics to print"));
-    } else if args.topics.is_empty() && !follow && !filter.topics().is_empty() {
+    } else if args.topics.is_empty() && knows_topics && !filter.topics().is_empty() {
         Selection::matching(filter.topics())
     } else if args.topics.is_empty() {
         Selection::published_by(settings.for_formatter(), &settings.outbox)

@@ -40,8 +40,14 @@ impl Filter {
         };
         let shared = topics_of(&others);
         let topics = topics_of(&wanted).into_iter().map(|topic| (topic.clone(), shared.contains(&topic))).collect();
-        let labels = wanted.iter().map(|(name, _)| format!("{}_{}", name.schema, name.table)).collect();
+        let names = wanted.iter().map(|&(name, _)| name.clone()).chain(tables.iter().filter_map(Pattern::as_name));
+        let labels = names.map(|name| format!("{}_{}", name.schema, name.table)).collect();
         Self { key, tables, topics, labels, partitions: HashMap::new() }
+    }
+
+    /// Tables that have no state any more may have written these too.
+    pub fn share_topics<'a>(&mut self, topics: impl Iterator<Item = &'a String>) {
+        topics.for_each(|topic| self.topics.get_mut(topic).into_iter().for_each(|is_shared| *is_shared = true));
     }
 
     /// Empty if they are not known.

@@ -33,6 +33,7 @@ pub use layout::text::as_in_envelope;
 pub use names::avro as field_name;
 pub use notice::{Notice, Reason};
 pub use plan::Plan;
+pub use topic::is_shared as is_shared_topic;
 pub use value::plain_money;
 
 use crate::config::{Commits, FormatSettings, Layout};
