@@ -27,6 +27,9 @@ from testbed.shared import start_both
 ROUND_TRIPS = (2, 20)
 """In milliseconds."""
 
+WARM_UPS = 3
+"""Runs of the publisher, while Java compiles the brokers' TLS and replication. Debezium has one, which is longer."""
+
 NETWORK_WORKS = [replace(WORKS["backlog"], title="Backlog", rows=600_000), WORKS["snapshot"]]
 
 FOR_A_NETWORK = {
@@ -183,11 +186,11 @@ def measure(bench: DistantBench, scale: float, with_debezium: bool) -> str:
     with closing(Network(bench)) as network, ExitStack() as stack:
         connect = stack.enter_context(bench.worker()) if with_debezium else None
         for work in (work.scaled(scale) for work in NETWORK_WORKS):
-            warm_ups = 0 if results else 1
+            warm_ups = 0 if results else WARM_UPS
             with bench.prepared(work, warm_ups + bench.runs * len(ROUND_TRIPS)) as (database, publishers):
-                if warm_ups:
+                for number in range(warm_ups):
                     note("Warming up three brokers, and Debezium: this run does not count")
-                    turn = bench.readers(database, work, publishers.pop(), connect)
+                    turn = bench.readers(database, work, publishers.pop(), None if number else connect)
                     runs.record({name: read() for name, read in turn.items()}, work.rows, {})
                 for round_trip in ROUND_TRIPS:
                     note(title := f"{work.title}, {round_trip} ms")

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,8 +47,8 @@ class Bench:
 
     def load(self, database: Database, work: Work, publishers: Sequence[Publisher]) -> None:
         """Each publisher needs a slot and a checkpoint from before the rows were written."""
-        for publisher in publishers:
-            publisher.catch_up(timeout=900)
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(lambda publisher: publisher.catch_up(timeout=900), publishers))
         database.sql("select pg_create_logical_replication_slot('bench', 'pgoutput')")
         database.sql(work.backlog())
         database.admin("checkpoint")
