@@ -53,12 +53,12 @@ def compare(bench: Bench, work: Work, with_debezium: bool) -> Compared:
         connect = stack.enter_context(worker) if worker else None
 
         def new_publisher(tag: object, mode: str) -> MysqlPublisher:
-            shared = {"connector.topic": "shared.{schema}.{table}"}
+            shared = {"connector.topic": "shared.{schema}.{table}"} if mode == "realtime" else {}
             settings = {"name": f"{database.name}_{tag}_", "reader.mode": mode, **shared}
             return MysqlPublisher(database, bench.kafka, settings, binary=bench.binary)
 
         def take_turn(publisher: MysqlPublisher, results: Runs, is_snapshot: bool = False) -> None:
-            turn = {PRODUCT: runs.of_product([publisher], work.rows, [topic])}
+            turn = {PRODUCT: runs.of_product([publisher], work.rows, [] if is_snapshot else [topic])}
             if connect:
                 name = f"debezium{publisher.name}"
                 config = connector(connect, database, name, "initial") if is_snapshot else None

@@ -53,9 +53,8 @@ class Bench:
         database.sql(work.backlog())
         database.admin("checkpoint")
 
-    def publisher_of_shared_topics(self, database: Database, tag: object, mode: str = "realtime") -> Publisher:
-        settings = {"reader.mode": mode, "connector.topic": "{database}.{schema}.{table}"}
-        return self.publisher(database, tag, settings)
+    def publisher_of_shared_topics(self, database: Database, tag: object) -> Publisher:
+        return self.publisher(database, tag, {"connector.topic": "{database}.{schema}.{table}"})
 
     def connector(self, database: Database, name: str) -> dict[str, str]:
         own = {"topic.prefix": database.name, "publication.name": "bench", "publication.autocreate.mode": "disabled"}
@@ -65,12 +64,17 @@ class Bench:
     def prepared(self, work: Work, count: int) -> Iterator[tuple[Database, list[Publisher]]]:
         """The work, and so many publishers that have all of it before them.
 
-        All runs of both readers write to the same topics, since thousands take long to make and to delete.
+        All runs of both readers write to the same topics, since thousands take long to make and to delete. Only our
+        snapshots have topics of their own: a first start would search the others' messages for its checkpoint.
         """
         with self.database(work) as database:
             runs.make_topics(self.kafka, topics := work.topics(database.name))
-            mode = "full" if work.snapshot else "realtime"
-            publishers = [self.publisher_of_shared_topics(database, number, mode) for number in range(count)]
+            publishers = [
+                self.publisher(database, number, {"reader.mode": "full"})
+                if work.snapshot
+                else self.publisher_of_shared_topics(database, number)
+                for number in range(count)
+            ]
             if work.rows and not work.snapshot:
                 self.load(database, work, publishers)
             yield database, publishers
@@ -79,7 +83,8 @@ class Bench:
     def readers(
         self, database: Database, work: Work, publisher: Publisher, connect: debezium.Connect | None
     ) -> Readers:
-        readers: Readers = {PRODUCT: lambda: runs.of_product([publisher], work.rows, work.topics(database.name))}
+        shared = [] if work.snapshot else work.topics(database.name)
+        readers: Readers = {PRODUCT: lambda: runs.of_product([publisher], work.rows, shared)}
         if connect:
             readers[DEBEZIUM] = lambda: self._of_debezium(connect, database, work, f"{publisher.name}debezium")
         return readers
