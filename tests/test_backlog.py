@@ -1,5 +1,7 @@
 """A deep backlog, which is read through SQL. The server is private, since other tests' WAL would add to it."""
 
+import re
+
 import pytest
 
 STEP = "reading the backlog through SQL"
@@ -9,6 +11,7 @@ SETTINGS = {
     "reader.mode": "realtime",
     "reader.backlog_step": "256KiB",
 }
+COPIES = "select from pg_replication_slots where temporary"
 AGE = "select pg_sleep(0.3)"
 """A stream is behind when its transactions are older than 0.2 s."""
 
@@ -29,8 +32,9 @@ def ids(publisher):
     return [it.key["id"] for it in publisher.messages(publisher.topic("parcels")) if it.value["op"] == "insert"]
 
 
-def test_steps_give_the_messages_that_the_stream_gives_and_then_it_streams_again(db, make_publisher):
-    stepping = make_publisher(SETTINGS, db=db)
+@pytest.mark.parametrize("slices", [1, 2, 7])
+def test_steps_give_the_messages_that_the_stream_gives_and_then_it_streams_again(db, make_publisher, slices):
+    stepping = make_publisher({**SETTINGS, "reader.backlog_slices": slices}, db=db)
     streaming = make_publisher({**SETTINGS, "name": f"{db.name}_twin", "reader.backlog_by_sql": False}, db=db)
     for publisher in (stepping, streaming):
         publisher.catch_up()
@@ -46,7 +50,9 @@ def test_steps_give_the_messages_that_the_stream_gives_and_then_it_streams_again
 
     assert STEP not in streaming.catch_up().stderr
     stepping.start().wait_confirmed()
-    assert stepping.process.log.count(STEP) >= 3
+    assert stepping.process.log.count(f"in {slices} slice(s)") >= 3
+    assert "slower" not in stepping.process.log
+    assert not db.admin(COPIES)
 
     def published(publisher):
         messages = publisher.messages(publisher.topic("parcels"))
@@ -69,3 +75,39 @@ def test_a_server_that_allows_no_temporary_file_streams_the_backlog(db, make_pub
     db.admin(f"alter role {db.name} set temp_file_limit = 0; alter role {db.name} set work_mem = '64kB'; {AGE}")
     assert "the backlog is streamed, which is slower" in publisher.catch_up().stderr
     assert ids(publisher) == list(range(3000))
+
+
+def test_slices_leave_the_last_free_slots_to_others(db, make_publisher):
+    publisher = make_publisher({**SETTINGS, "reader.backlog_slices": 5}, db=db)
+    publisher.catch_up()
+    insert(db, 0, 3000)
+    db.admin(f"""
+        select pg_create_physical_replication_slot('other' || n)
+        from generate_series(5, current_setting('max_replication_slots')::int) n; {AGE}""")
+    assert set(re.findall(r"in (\d) slice", publisher.catch_up().stderr)) == {"2"}
+    assert ids(publisher) == list(range(3000))
+
+
+def test_a_role_that_may_not_copy_the_slot_reads_whole_steps(db, make_publisher):
+    publisher = make_publisher(SETTINGS, db=db)
+    publisher.catch_up()
+    insert(db, 0, 3000)
+    db.admin(f"revoke execute on function pg_copy_logical_replication_slot(name, name, bool) from public; {AGE}")
+    log = publisher.catch_up().stderr
+    assert log.count("a copy of the slot failed") == 1
+    assert "in 1 slice(s)" in log and "is streamed" not in log
+    assert ids(publisher) == list(range(3000))
+
+
+def test_a_slice_that_nobody_reads_holds_no_slot(db, make_publisher):
+    publisher = make_publisher({**SETTINGS, "reader.backlog_step": "4MiB", "memory_limit": "1MiB"}, db=db)
+    publisher.catch_up()
+    # Little WAL, and far more text than the sockets hold.
+    insert(db, 0, 6000)
+    for number in range(6000, 6600):
+        db.sql("insert into parcels values (%s, repeat('x', 200000))", number)
+    db.sql(AGE)
+    publisher.start(wait=False)
+    waiting = "select from pg_stat_activity where query ~ 'cdc_slice' and wait_event = 'ClientWrite'"
+    publisher.wait_until(lambda: db.admin(waiting), "a copy to wait for its reader")
+    assert not db.admin(COPIES)

@@ -18,6 +18,8 @@ from testbed.process import clean_environment
 
 METHODS = ["chunks", "consistent"]
 FULL = {"reader.mode": None, "formatter.encoding": "json"}
+REPEATING = "select from pg_stat_activity where datname = current_database() and query ~ '^BEGIN.*EXECUTE'"
+"""The sessions that read a chunk by the description of the one before."""
 
 
 def fill(db, table, rows):
@@ -260,6 +262,37 @@ def test_tables_that_are_rewritten_during_the_copy_arrive_whole(db, make_publish
     assert [row["id"] for row in replay(publisher.messages(publisher.topic("a"))).values()] == list(range(1, 200, 2))
     assert_equal(publisher, "b")
     assert_equal(publisher, "c")
+
+
+def test_a_chunk_has_the_columns_of_its_own_time_and_not_those_of_the_chunk_before(db, make_publisher):
+    cases = {
+        "added": ("add w int default 7", {"v": 300, "w": 7}),
+        "dropped": ("drop v", {}),
+        "swapped": ("rename v to x; alter table swapped add v int", {"x": 300, "v": None}),
+        "retyped": ("alter v type text", {"v": "300"}),
+    }
+    for table in cases:
+        fill(db, table, 300)
+    limits = {"snapshot.threads": 4, "snapshot.chunk_rows": 10, "snapshot.max_rows_per_second": 200}
+    publisher = make_publisher({**FULL, **limits, "reader.mode": "snapshot"}).start(wait=False)
+    publisher.wait_until(lambda: len(db.admin(REPEATING)) == 4, "each table's third chunk")
+    db.sql("; ".join(f"alter table {table} {change}" for table, (change, _) in cases.items()))
+    assert publisher.wait() == 0
+    for table, (_, columns) in cases.items():
+        rows = [message.value["after"] for message in publisher.messages(publisher.topic(table))]
+        assert [row["id"] for row in rows] == list(range(1, 301))
+        assert rows[-1] == {"id": 300, **columns}
+
+
+def test_a_hidden_column_that_takes_anothers_name_and_place_between_chunks_stays_hidden(db, make_publisher):
+    db.sql("create table t (id int primary key, a text, pin text)")
+    db.sql("insert into t select g, 'plain', 'secret' from generate_series(1, 300) g")
+    limits = {"snapshot.chunk_rows": 10, "snapshot.max_rows_per_second": 50, "reader.mode": "snapshot"}
+    publisher = make_publisher({**FULL, **limits, "table": [{"match": "public.t", "exclude_columns": ["pin"]}]})
+    publisher.start(wait=False).wait_until(lambda: db.admin(REPEATING), "the third chunk")
+    db.sql("alter table t drop a; alter table t rename pin to a; alter table t add pin text")
+    assert publisher.wait() != 0
+    assert {message.value["after"]["a"] for message in publisher.messages(publisher.topic("t"))} == {"plain"}
 
 
 def test_rows_that_outgrow_a_chunks_bytes_all_arrive(db, make_publisher):

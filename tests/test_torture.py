@@ -38,7 +38,8 @@ def run(kafka, cleanup):
 
 def test_the_kafka_store_is_exact_through_crashes_and_faults_of_network_and_database(run):
     others = ["publisher-loses-its-disk", "fence-outlives-publisher", "kafka-cut", "database-cut", "database-kill"]
-    run(Plan("kafka", backlog_step="64KiB"), [*CRASHES, *COMMITS, *others, "write-repeated-late", "database-restart"])
+    plan = Plan("kafka", backlog_step="64KiB", partitions=12)
+    run(plan, [*CRASHES, *COMMITS, *others, "write-repeated-late", "database-restart"])
 
 
 def test_mysql_is_exact_and_a_snapshot_is_whole_through_crashes(run):
@@ -64,7 +65,7 @@ def test_at_least_once_loses_nothing(run):
 
 
 def test_it_follows_a_coordinator_and_a_leader_that_move(run, private_kafka):
-    run(Plan(brokers=3), ["coordinator-kill", "leader-freeze"], private_kafka(size=3))
+    run(Plan(brokers=3, batch_bytes=2000), ["coordinator-kill", "leader-freeze"], private_kafka(size=3))
 
 
 @pytest.mark.parametrize("kind", ["postgres", "mariadb"])

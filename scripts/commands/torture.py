@@ -52,7 +52,9 @@ RUNS = {
     "kafka-steps": Plan("kafka", backlog_step="64KiB"),
     "file-steps": Plan("file", snapshot="chunks", backlog_step="64KiB"),
     "at-least-once": Plan("kafka", delivery="at-least-once"),
-    "kafka-cluster": Plan("kafka", brokers=3),
+    "kafka-partitions": Plan("kafka", partitions=12, batch_bytes=2000),
+    "file-partitions": Plan("file", snapshot="chunks", partitions=12),
+    "kafka-cluster": Plan("kafka", brokers=3, batch_bytes=2000),
     "file-cluster": Plan("file", brokers=3),
 }
 

@@ -17,7 +17,6 @@ from testbed.proxy import Proxy
 
 PATIENCE = 120.0
 """Seconds in which the publisher has to get over any fault."""
-PARTITIONS = 3
 
 
 @dataclass(frozen=True)
@@ -29,12 +28,17 @@ class Plan:
     delivery: str = "guaranteed"
     backlog_step: str = "256MiB"
     """A small one has PostgreSQL's backlog read through SQL after most faults."""
+    partitions: int = 3
+    """Of each topic. With many, messages wait outside Kafka's client, and are sent by partition."""
+    batch_bytes: int | None = None
+    """A small size puts several batches of a partition under way at once."""
 
     def settings(self) -> dict[str, Any]:
         return {
             "checkpoint.store": self.store,
             "connector.delivery": self.delivery,
-            "connector.partitions": PARTITIONS,
+            "connector.partitions": self.partitions,
+            **({"connector.properties": {"batch.size": str(self.batch_bytes)}} if self.batch_bytes else {}),
             "reader.mode": "full" if self.snapshot else "realtime",
             "reader.backlog_step": self.backlog_step,
             # Small and slow, so that a copy lasts through many faults.
@@ -130,6 +134,7 @@ class PublisherRig(Rig):
 
     def _watch(self) -> bool:
         if not self._watching and len(topics := self.kafka.topics(self.publisher.name)) >= len(KEYED) + 1:
-            self._watcher.assign([TopicPartition(topic, n, OFFSET_END) for topic in topics for n in range(PARTITIONS)])
+            numbers = range(self.plan.partitions)
+            self._watcher.assign([TopicPartition(topic, n, OFFSET_END) for topic in topics for n in numbers])
             self._watching = True
         return self._watching

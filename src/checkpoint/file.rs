@@ -77,19 +77,17 @@ impl Drop for Writing {
 
 fn write_text(path: &Path, text: &str) -> Result<()> {
     let crc32 = crc32fast::hash(text.as_bytes());
-    replace(path, format!("{{\"version\":{VERSION},\"crc32\":{crc32},\"contents\":{text}}}\n").as_bytes()).map_err(
-        |error| {
-            Error::retry(format!("cannot write {}: {error}", path.display()))
-                .with_fix("free some space there, or let this user write to checkpoint.dir")
-        },
-    )
+    replace(path, [&format!("{{\"version\":{VERSION},\"crc32\":{crc32},\"contents\":"), text, "}\n"]).map_err(|error| {
+        Error::retry(format!("cannot write {}: {error}", path.display()))
+            .with_fix("free some space there, or let this user write to checkpoint.dir")
+    })
 }
 
-fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+fn replace(path: &Path, parts: [&str; 3]) -> io::Result<()> {
     let (folder, draft) = (path.parent().unwrap_or(Path::new(".")), path.with_extension("new"));
     fs::create_dir_all(folder)?;
     let mut file = File::create(&draft)?;
-    file.write_all(bytes)?;
+    parts.iter().try_for_each(|part| file.write_all(part.as_bytes()))?;
     file.sync_all()?;
     crate::crash::crash_point("file-drafted");
     fs::rename(&draft, path)?;

@@ -50,6 +50,14 @@ pub struct Reader {
     #[serde(default = "default_backlog_step", with = "units::size")]
     #[schemars(with = "String", extend("format" = "size"))]
     pub backlog_step: u64,
+    /// How many of the server's processes decode a step side by side. Each but the first takes a temporary replication slot.
+    #[serde(default = "default_backlog_slices")]
+    #[schemars(range(min = 1, max = 16))]
+    pub backlog_slices: u32,
+}
+
+fn default_backlog_slices() -> u32 {
+    2
 }
 
 fn default_backlog_step() -> u64 {

@@ -5,6 +5,7 @@ mod pace;
 mod producer;
 mod repeats;
 mod reports;
+mod stage;
 mod topics;
 mod transactions;
 mod tuning;

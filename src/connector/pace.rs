@@ -10,9 +10,12 @@ use crate::config::{Delivery, ProducerSettings};
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
 const PAUSE: Duration = Duration::from_millis(10);
 /// The length of a Kafka transaction while there is a backlog. Each commit stalls the stream and writes a marker to
-/// every partition, so within these bounds a transaction may take a quarter of the time that its changes are late.
+/// every partition, so within these bounds a transaction may take a quarter of the time that its changes are late,
+/// or five times as long as the last commit.
 const BUSY: Duration = Duration::from_millis(250);
 const BUSIEST: Duration = Duration::from_secs(2);
+/// For each partition, a transaction costs a broker about a sixth of this. With thousands of them, the upper bound follows.
+const A_PARTITION: Duration = Duration::from_millis(3);
 /// How often progress without messages is checkpointed, so that the database can drop its log.
 const QUIET: Duration = Duration::from_secs(2);
 const LONGEST_PART: Duration = Duration::from_secs(5);
@@ -27,8 +30,12 @@ pub struct Pace {
     every: Option<(u64, Duration)>,
     /// A source transaction that takes longer than this is split.
     longest_part: Duration,
+    /// The upper bound of a transaction's length during a backlog, and what the time-out allows of that.
+    busiest: Duration,
+    allowed: Duration,
     committed: Instant,
     pause: Duration,
+    commit_time: Duration,
     /// When the first batch came that has more to commit than a cursor.
     opened: Option<Instant>,
     /// When the source transaction that the last batch ended in began to come.
@@ -45,8 +52,11 @@ impl Pace {
         Self {
             every: (settings.connector.delivery == Delivery::AtLeastOnce).then_some(every),
             longest_part: longest_part(transaction_timeout),
+            busiest: BUSIEST,
+            allowed: transaction_timeout / 4,
             committed: now,
             pause: Duration::ZERO,
+            commit_time: Duration::ZERO,
             opened: None,
             inside: None,
             end: End::Idle,
@@ -70,6 +80,10 @@ impl Pace {
         self.lag = lag;
     }
 
+    pub fn writes_to(&mut self, partitions: usize) {
+        self.busiest = BUSIEST.max(A_PARTITION.saturating_mul(partitions as u32));
+    }
+
     /// None while there is nothing to commit.
     pub fn due(&self) -> Option<Instant> {
         if self.end == End::Awaited {
@@ -81,7 +95,9 @@ impl Pace {
             (Some((_, time)), ..) => self.committed + time,
             (None, Some(inside), _) => inside.max(opened) + self.longest_part,
             (None, None, End::Idle) => self.committed + self.pause,
-            (None, None, _) => opened + (self.lag / 4).clamp(BUSY, BUSIEST).min(self.longest_part),
+            (None, None, _) => {
+                opened + (self.lag / 4).max(self.commit_time * 5).clamp(BUSY, self.busiest).min(self.allowed)
+            }
         })
     }
 
@@ -100,7 +116,7 @@ impl Pace {
             self.pause = ((now - began) / 3).clamp(SHORTEST_PAUSE, PAUSE);
         }
         (self.committed, self.opened, self.messages, self.moved) = (now, None, 0, false);
-        self.lag = Duration::ZERO;
+        (self.lag, self.commit_time) = (Duration::ZERO, now - began);
     }
 }
 
@@ -146,6 +162,25 @@ mod tests {
             pace.late_by(Duration::from_secs(lag));
             assert_eq!(pace.due(), Some(start + length));
         }
+    }
+
+    #[test]
+    fn thousands_of_partitions_lengthen_a_late_transaction_as_far_as_its_time_out_allows() {
+        let (mut pace, start) = pace("");
+        pace.took(9, true, true, End::Between, start);
+        for (partitions, lag, length) in [(500, 3600, 2), (2000, 3600, 6), (2000, 12, 3), (50_000, 3600, 15)] {
+            pace.writes_to(partitions);
+            pace.late_by(Duration::from_secs(lag));
+            assert_eq!(pace.due(), Some(start + Duration::from_secs(length)));
+        }
+    }
+
+    #[test]
+    fn the_slower_a_commit_the_longer_the_next_transaction() {
+        let (mut pace, start) = pace("");
+        pace.committed(start, start + BUSY);
+        pace.took(9, true, true, End::Between, start + BUSY);
+        assert_eq!(pace.due(), Some(start + BUSY * 6));
     }
 
     #[test]

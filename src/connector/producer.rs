@@ -20,7 +20,7 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::producer::{Producer as _, ThreadedProducer};
 
 use super::reports::{Reports, WITNESS};
-use super::tuning::{OVERHEAD, Tuning};
+use super::tuning::{OVERHEAD, PIPELINING, Tuning};
 use super::window::Window;
 use super::{Limits, RetryState, pace, repeats};
 use crate::cancel::TICK;
@@ -31,6 +31,8 @@ use crate::stats::{Level, Stats};
 
 /// How long the brokers may take none of the waiting messages, or leave a request unanswered, unless they throttle.
 const STALL: Duration = Duration::from_secs(15);
+/// See `flush_down_to`.
+const NUDGE: Duration = Duration::from_millis(1);
 const THROTTLED: &str = "kafka-throttled";
 
 pub struct Record<'a> {
@@ -46,7 +48,7 @@ pub struct Record<'a> {
 
 /// A topic of one producer.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Topic(usize);
+pub struct Topic(pub u32);
 
 pub struct Producer {
     // Dropped before the client, which must outlive them.
@@ -59,10 +61,13 @@ pub struct Producer {
     began: Cell<Option<Instant>>,
     retry_state: Arc<RetryState>,
     window: Window,
+    has_stage: bool,
     /// What the memory allows, and what the window leaves of that.
     queue_capacity: usize,
     queue_limit: usize,
+    /// The weight of all messages so far, and of those before the last flush.
     queued: usize,
+    flushed: usize,
     /// Where throttling is reported, and whether it is at present.
     stats: Option<Arc<Stats>>,
     throttled: Cell<bool>,
@@ -101,17 +106,38 @@ impl Producer {
             retry_state: retry_state.clone(),
             window: Window::new(pace::longest_part(tuning.transaction_timeout), cautious_until),
             queue_capacity: tuning.queue_limits[0],
+            has_stage: false,
             queue_limit: 0,
             queued: 0,
+            flushed: 0,
             stats: None,
             throttled: Cell::new(false),
             tuning,
         };
+        if this.tuning.pipelines {
+            this.pipeline();
+        }
         if this.tuning.transactional {
             this.persist(|client| client.init_transactions(TICK))
                 .map_err(|error| error.context("starting Kafka transactions"))?;
         }
         Ok(this)
+    }
+
+    /// A broker remembers five batches of each partition, and the client never has more of them under way. It also refuses
+    /// to be made with more than five requests on a connection, or more than one prepared. That costs a round trip for each
+    /// batch of a busy partition, and a walk over all partitions for each request. So those limits are lifted afterwards.
+    /// Should batches ever come out of order, the broker or the client fails the transaction.
+    fn pipeline(&self) {
+        for name in PIPELINING.into_iter().filter_map(|name| CString::new(name).ok()) {
+            // SAFETY: the configuration is a field of the live client, and the call stores one integer in it, which the
+            // pinned librdkafka reads when it connects or sends. No text is asked for.
+            let outcome = unsafe {
+                let config = c::rd_kafka_conf(self.client.client().native_ptr()).cast_mut();
+                c::rd_kafka_conf_set(config, name.as_ptr(), c"100".as_ptr(), ptr::null_mut(), 0)
+            };
+            debug_assert_eq!(outcome, c::rd_kafka_conf_res_t::RD_KAFKA_CONF_OK);
+        }
     }
 
     pub fn limits(&self) -> Limits {
@@ -208,14 +234,18 @@ impl Producer {
         let handle =
             unsafe { c::rd_kafka_topic_new(self.client.client().native_ptr(), c_name.as_ptr(), ptr::null_mut()) };
         self.handles.push(Handle(NonNull::new(handle).ok_or_else(refused)?));
-        Ok(*self.names.entry(name.into()).or_insert(Topic(self.handles.len() - 1)))
+        Ok(*self.names.entry(name.into()).or_insert(Topic(self.handles.len() as u32 - 1)))
     }
 
-    /// The client sends a request for each partition, and a broker's cost is mostly by the request. So a queue that is
-    /// spread over many partitions may take the half of `memory_limit` that is kept for copies.
-    pub fn widen_queue(&mut self, wide: bool) {
-        self.queue_capacity = self.tuning.queue_limits[usize::from(wide)];
+    /// Beside a stage, half of the queue is enough.
+    pub fn make_way_for_stage(&mut self, has_stage: bool) {
+        (self.has_stage, self.queue_capacity) = (has_stage, self.tuning.queue_limits[usize::from(has_stage)]);
         self.size_queue();
+    }
+
+    /// The weight that may wait outside the client, if the transaction is to end in time.
+    pub fn time_left_for(&mut self) -> usize {
+        self.window.forecast(self.reports().settled.load(Relaxed), Instant::now()).saturating_sub(self.in_flight())
     }
 
     fn size_queue(&mut self) {
@@ -254,7 +284,7 @@ impl Producer {
             let code = c::rd_kafka_producev(
                 self.client.client().native_ptr(),
                 RD_KAFKA_VTYPE_RKT,
-                self.handles[record.topic.0].0.as_ptr(),
+                self.handles[record.topic.0 as usize].0.as_ptr(),
                 RD_KAFKA_VTYPE_PARTITION,
                 record.partition,
                 RD_KAFKA_VTYPE_MSGFLAGS,
@@ -289,7 +319,7 @@ impl Producer {
     fn make_room(&mut self, weight: usize) -> Result<()> {
         self.size_queue();
         if self.in_flight() + weight > self.queue_limit {
-            self.flush_down_to(if weight < self.queue_limit / 4 { self.queue_limit / 2 } else { 0 }, TICK / 20)?;
+            self.flush_down_to(if weight < self.queue_limit / 4 { self.queue_limit / 2 } else { 0 })?;
             self.size_queue();
         }
         Ok(())
@@ -301,17 +331,38 @@ impl Producer {
     }
 
     /// Sends what lingers, and waits until the brokers have taken every message.
-    pub fn flush(&self) -> Result<()> {
-        self.flush_down_to(0, TICK)
+    pub fn flush(&mut self) -> Result<()> {
+        // With less than a batch since the last flush, no message waits behind a request.
+        if self.queued - std::mem::replace(&mut self.flushed, self.queued) > self.tuning.largest_batch {
+            return self.flush_down_to(0);
+        }
+        self.await_brokers(|| {
+            self.send_lingering(TICK);
+            self.in_flight() == 0
+        })
     }
 
-    /// The client only tells when all is sent, so the weight in flight is looked at after each `slice`.
-    fn flush_down_to(&self, weight: usize, slice: Duration) -> Result<()> {
+    /// While the client is flushed, its thread spins for as long as a message waits behind a request of its partition. So
+    /// it is only nudged, and only when the brokers have taken nothing for a moment. Beside a stage, few messages wait so,
+    /// and a nudge could be over before the thread has walked its partitions.
+    fn flush_down_to(&self, weight: usize) -> Result<()> {
+        let (mut seen, mut quiet) = (self.in_flight(), 0_u32);
         self.await_brokers(|| {
-            // SAFETY: the client is alive, and its own thread serves the reports that this waits for.
-            unsafe { c::rd_kafka_flush(self.client.client().native_ptr(), slice.as_millis() as i32) };
-            self.in_flight() <= weight
+            match quiet % 8 {
+                _ if self.has_stage => self.send_lingering(TICK / 10),
+                1 => self.send_lingering(NUDGE),
+                _ => std::thread::sleep(NUDGE),
+            }
+            let before = std::mem::replace(&mut seen, self.in_flight());
+            quiet = if seen == before { quiet + 1 } else { 0 };
+            seen <= weight
         })
+    }
+
+    /// Returns sooner when every message is done with.
+    fn send_lingering(&self, time: Duration) {
+        // SAFETY: the client is alive, and its own thread serves the reports that this waits for.
+        unsafe { c::rd_kafka_flush(self.client.client().native_ptr(), time.as_millis() as i32) };
     }
 
     fn await_brokers(&self, mut done: impl FnMut() -> bool) -> Result<()> {
@@ -370,8 +421,7 @@ impl Producer {
             return None;
         }
         // The log's lines come before the reports of the messages, and may name the topic.
-        // SAFETY: as in `flush_down_to`.
-        unsafe { c::rd_kafka_flush(self.client.client().native_ptr(), TICK.as_millis() as i32) };
+        self.send_lingering(TICK);
         let answer = self.began.get().and_then(|_| self.client.begin_transaction().err());
         answer.filter(|answer| matches!(answer, KafkaError::Transaction(error) if error.txn_requires_abort()))
     }

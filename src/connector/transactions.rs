@@ -12,6 +12,7 @@ use jiff::Timestamp;
 
 use super::pace::Pace;
 use super::producer::{Producer, Record, Topic};
+use super::stage::{Stage, Staged};
 use super::{Batch, End};
 use crate::cancel::{Cancel, TICK};
 use crate::checkpoint::{self, Checkpoint, CommitProbe, Durable, Saved, Store, Tables, TokenFormat};
@@ -19,7 +20,7 @@ use crate::config::ProducerSettings;
 use crate::crash::crash_point;
 use crate::error::{Error, Kind, Result};
 use crate::kafka::TopicInfo;
-use crate::model::{Message, Messages};
+use crate::model::Messages;
 use crate::stats::{CounterId, Stats, Tally};
 
 /// The usual queue holds full batches for about this many partitions.
@@ -45,10 +46,9 @@ pub struct Connector {
     /// The reader is between two steps through a backlog, so a commit does not end the lag.
     behind: bool,
     open: bool,
-    /// When the last batch came, in milliseconds since 1970: the timestamp of its messages.
-    now: i64,
-    /// The batch whose last message has not been sent.
-    held: Option<Messages>,
+    stage: Stage,
+    /// While no copy runs, messages for many partitions may take the memory that is kept for copies.
+    stage_limit: usize,
     /// A commit may have been sent twice, so the producer must not go on.
     spent: bool,
 }
@@ -79,8 +79,8 @@ impl Connector {
             waiting: false,
             behind: false,
             open: false,
-            now: 0,
-            held: None,
+            stage: Stage::default(),
+            stage_limit: settings.memory_limit / 2,
             spent: false,
         }
     }
@@ -110,7 +110,7 @@ impl Connector {
                 Ok(batch) => (false, self.gather(batch, batches, spare)? == End::Awaited),
                 Err(error) => (error == RecvTimeoutError::Disconnected, false),
             };
-            queue(self.producer.in_flight());
+            queue(self.producer.in_flight() + self.stage.size);
             if self.pace.due().is_some_and(|due| ended || due <= Instant::now()) {
                 self.commit()?;
             }
@@ -154,15 +154,14 @@ impl Connector {
     fn take(&mut self, batch: Batch, spare: &Sender<Messages>) -> Result<()> {
         let Batch { messages, routes, cursor, token, tables, commits, oldest, end, copying, waiters, share: _share } =
             batch;
-        self.now = Timestamp::now().as_millisecond();
         for (info, counter) in routes {
             let topic = self.producer.topic(&info.name)?;
             if self.routed.insert(info.name.clone()) {
                 self.partitions += info.partitions as usize;
+                self.pace.writes_to(self.partitions);
             }
             self.routes.push((info, topic, counter));
         }
-        self.producer.widen_queue(self.partitions > FEW_PARTITIONS && !copying);
         if self.behind && !self.waiting && end == End::Idle {
             self.stats.waiting_since(None);
         }
@@ -189,27 +188,31 @@ impl Connector {
         self.waiters.extend(waiters);
         commits.into_iter().for_each(|time| self.tally.source_commit(time));
 
-        let done = match messages.list.split_last() {
-            Some((last, others)) => {
-                self.begin()?;
-                let held = self.held.take();
-                if let Some((held, message)) = held.as_ref().and_then(|held| Some((held, held.list.last()?))) {
-                    self.send(held, message, None)?;
-                }
-                others.iter().try_for_each(|message| self.send(&messages, message, None))?;
-                crash_point("batch-sent");
-                if self.producer.tuning.transactional {
-                    self.held = Some(messages);
-                    held
-                } else {
-                    self.send(&messages, last, None)?;
-                    Some(messages)
-                }
-            }
-            None => Some(messages),
-        };
+        self.put(messages, spare)
+    }
+
+    fn put(&mut self, mut messages: Messages, spare: &Sender<Messages>) -> Result<()> {
         // A buffer that finds no room there is freed.
-        let _ = done.map(|messages| spare.try_send(messages));
+        let done = |messages| drop(spare.try_send(messages));
+        if messages.list.is_empty() {
+            done(messages);
+            return Ok(());
+        }
+        let transactional = self.producer.tuning.transactional;
+        let may_wait = transactional && self.partitions > FEW_PARTITIONS && !self.checkpoint.copying;
+        self.producer.make_way_for_stage(may_wait);
+        self.require_fresh()?;
+        if may_wait {
+            // The copy has no room to spare.
+            let copy = messages.clone();
+            done(std::mem::replace(&mut messages, copy));
+        }
+        let routes = &self.routes;
+        self.stage.push(messages, Timestamp::now().as_millisecond(), |message| routes[message.route.0 as usize].1.0);
+        if !may_wait || self.stage.size >= self.stage_limit || self.stage.weight >= self.producer.time_left_for() {
+            self.release(transactional, None, |messages| if may_wait { drop(messages) } else { done(messages) })?;
+        }
+        crash_point("batch-sent");
         Ok(())
     }
 
@@ -221,28 +224,33 @@ impl Connector {
         Ok(())
     }
 
-    fn send(&mut self, messages: &Messages, message: &Message, checkpoint: Option<&str>) -> Result<()> {
-        let (_, topic, counter) = self.routes[message.route.0 as usize];
-        let [key, value] = [message.key, message.value].map(|span| span.map(|span| messages.slice(span)));
-        let position = message.position.text();
-        let headers = [(&b"cdc.publisher"[..], self.name.as_bytes()), (b"cdc.position", &position)]
-            .into_iter()
-            .chain(messages.headers_of(message))
-            .chain(checkpoint.map(|text| (checkpoint::HEADER.as_bytes(), text.as_bytes())));
-        let (partition, timestamp) = (message.partition, self.now);
-        let record = Record { topic, partition, key, value, timestamp, commit_probe: checkpoint.is_some() };
-        self.producer.send(&record, headers)?;
-        self.tally.add(counter, message.op, key.map_or(0, <[u8]>::len) + value.map_or(0, <[u8]>::len));
-        Ok(())
+    /// Gives the producer what is staged, or all but its last message.
+    fn release(&mut self, but_last: bool, checkpoint: Option<&str>, done: impl FnMut(Messages)) -> Result<()> {
+        self.begin()?;
+        let Self { stage, producer, routes, name, tally, .. } = self;
+        let send = |Staged { messages, message, timestamp }: Staged<'_>| {
+            let (_, topic, counter) = routes[message.route.0 as usize];
+            let [key, value] = [message.key, message.value].map(|span| span.map(|span| messages.slice(span)));
+            let position = message.position.text();
+            let headers = [(&b"cdc.publisher"[..], name.as_bytes()), (b"cdc.position", &position)]
+                .into_iter()
+                .chain(messages.headers_of(message))
+                .chain(checkpoint.map(|text| (checkpoint::HEADER.as_bytes(), text.as_bytes())));
+            let (partition, commit_probe) = (message.partition, checkpoint.is_some());
+            producer.send(&Record { topic, partition, key, value, timestamp, commit_probe }, headers)?;
+            tally.add(counter, message.op, key.map_or(0, <[u8]>::len) + value.map_or(0, <[u8]>::len));
+            Ok(())
+        };
+        stage.release(but_last, send, done)
     }
 
     fn commit(&mut self) -> Result<()> {
         let began = Instant::now();
         let next = self.store.next(self.checkpoint.clone(), std::mem::take(&mut self.tables));
-        let held = self.held.take();
-        let last = held.as_ref().and_then(|held| Some((held, held.list.last()?)));
-        if let Some((held, message)) = last {
-            self.send(held, message, Some(&next.checkpoint.header(self.tokens)))?;
+        let last = self.stage.last().map(|last| *last.message);
+        if last.is_some() {
+            self.release(true, None, drop)?;
+            self.release(false, Some(&next.checkpoint.header(self.tokens)), drop)?;
         }
         if !self.producer.tuning.transactional {
             // Only what the brokers have acknowledged may be checkpointed.
@@ -251,7 +259,7 @@ impl Connector {
         self.send_checkpoint(&next)?;
         self.producer.flush()?;
         crash_point("flushed");
-        if let Some((_, message)) = last {
+        if let Some(message) = last {
             let topic = &self.routes[message.route.0 as usize].0;
             let commit_probe = CommitProbe {
                 topic: topic.name.clone(),

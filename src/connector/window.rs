@@ -34,6 +34,13 @@ impl Window {
         }
         SMALLEST + if now < self.grows_from { 0 } else { taken - self.samples[0].1 }
     }
+
+    /// As `size`, but it reckons from the rate while less than a span has been seen, and so grows faster.
+    pub fn forecast(&mut self, taken: usize, now: Instant) -> usize {
+        let recent = self.size(taken, now) - SMALLEST;
+        let seen = (now - self.samples[0].0).max(self.span / 4).max(SAMPLE_EVERY);
+        SMALLEST + (recent as f64 * self.span.div_duration_f64(seen).max(1.0)) as usize
+    }
 }
 
 #[cfg(test)]
@@ -65,6 +72,14 @@ mod tests {
         assert!(sizes[4] > 1 << 30);
         assert_eq!(sizes[5], SMALLEST + 5000);
         assert_eq!(window.size(2 << 30, start + SPAN * 9), SMALLEST);
+    }
+
+    #[test]
+    fn a_forecast_is_what_the_brokers_would_take_in_a_span_and_at_most_four_times_what_they_took() {
+        let start = Instant::now();
+        let mut window = Window::new(SPAN, start);
+        let forecasts = [0, 1, 2, 5].map(|second| window.forecast(second * 1000, start + SECOND * second as u32));
+        assert_eq!(forecasts.map(|size| size - SMALLEST), [0, 4000, 5000, 5000]);
     }
 
     #[test]

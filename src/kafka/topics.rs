@@ -12,7 +12,7 @@ use super::{Cluster, TIMEOUT, TopicSpec};
 use crate::error::Result;
 
 /// Topics a request, so that neither an answer's size nor the time it takes grows with the number of tables.
-const DESCRIBE_BATCH: usize = 500;
+const DESCRIBE_BATCH: usize = 200;
 const CHANGE_BATCH: usize = 100;
 /// The brokers touch their disks for each partition that is made or removed.
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(30);

@@ -41,7 +41,7 @@ pub struct Message {
     pub headers: Span,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Messages {
     pub list: Vec<Message>,
     /// Names and values.
@@ -50,6 +50,12 @@ pub struct Messages {
 }
 
 impl Messages {
+    /// In memory.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.bytes.len() + size_of_val(&self.list[..]) + size_of_val(&self.headers[..])
+    }
+
     pub fn slice(&self, span: Span) -> &[u8] {
         &self.bytes[span.start..span.end]
     }

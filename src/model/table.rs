@@ -92,7 +92,7 @@ pub struct Column {
 }
 
 /// What the catalog says of a column today, which need not hold for an older row.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Declared {
     /// The source's short name for the type beneath any domain or array, or `enum`.
     pub type_name: String,

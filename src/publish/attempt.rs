@@ -77,6 +77,7 @@ impl Attempt<'_> {
         self.establish(&mut *session, &mut connector, &mut checkpoint, (&tables, &mut states), history)?;
         let absent = AbsentColumns::new((settings, stats, cancel), &tables, &states);
 
+        drop(tables);
         let reader = session.into_reader(&checkpoint)?;
         stats.set_state(State::Streaming);
         streaming(&checkpoint);

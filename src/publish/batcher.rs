@@ -12,7 +12,7 @@ use crate::budget::Budget;
 use crate::cancel::Cancel;
 use crate::connector::{Batch, End};
 use crate::error::{Error, Result};
-use crate::model::{Cursor, Lsn, Message, Messages, Position};
+use crate::model::{Cursor, Lsn, Messages, Position};
 use crate::reader::LiveToken;
 
 /// The size at which a batch ends between source transactions. It ends inside one at twice this.
@@ -100,8 +100,7 @@ impl Batcher {
 
     #[inline]
     fn size(&self) -> usize {
-        let messages = &self.batch.messages;
-        messages.bytes.len() + messages.list.len() * size_of::<Message>()
+        self.batch.messages.size()
     }
 
     /// After a read: says how the batch is to end, if it is to end now. `unsaved` says that a state has changed.

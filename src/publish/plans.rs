@@ -90,6 +90,9 @@ impl Plans {
         };
         bound.admitted.set(false);
         bound.announced.set(false);
+        for (unused, _) in versions.extract_if(.., |(version, _)| Arc::strong_count(version) == 1) {
+            self.by_address.remove(&Arc::as_ptr(&unused));
+        }
         versions.push((table.clone(), bound.clone()));
         self.by_address.insert(Arc::as_ptr(table), bound.clone());
         if versions.len() > Self::KEPT {

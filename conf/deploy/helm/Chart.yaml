@@ -1,5 +1,5 @@
 apiVersion: v2
 name: cdc-publisher
 description: Publishes a database's change log to Kafka as Avro, exactly once
-version: 0.2.0
-appVersion: 0.2.0
+version: 0.3.0
+appVersion: 0.3.0

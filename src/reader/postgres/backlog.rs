@@ -3,8 +3,11 @@
 //! A walsender makes two system calls for each change, which take longer than decoding it. The slot's SQL functions
 //! make none, but each call reads the log again from the slot's `restart_lsn`, and spools its result on the server.
 //!
+//! A step is cut into slices, which the server decodes side by side and which are read in their order.
+//!
 //! Invariant: a step only peeks. The slot is advanced between steps, and only to what has been checkpointed.
 
+use std::collections::VecDeque;
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
@@ -12,8 +15,8 @@ use super::decoder::{Decoder, Event, Listener};
 use super::feedback::Confirmed;
 use super::sender::Sender;
 use super::server::Server;
+use super::slice::{Outcome, Slice};
 use super::slot::{Slot, Subscription};
-use super::step::{BacklogStep, Outcome};
 use crate::cancel::Cancel;
 use crate::config::Settings;
 use crate::database::postgres::connection::{Connection, Purpose};
@@ -30,6 +33,9 @@ const ADVANCE_EVERY: Duration = Duration::from_secs(5);
 const EXIT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Reading this much of the log again costs too little to count.
 const TRIFLE: u64 = 16 << 20;
+/// Slices leave this many of the server's slots, and of its connections, to others.
+const SPARE_SLOTS: i64 = 2;
+const SPARE_CONNECTIONS: i64 = 10;
 
 pub struct Backlog {
     server: Server,
@@ -40,7 +46,11 @@ pub struct Backlog {
     longest_step: Option<u64>,
     /// Where the slot was last advanced to through SQL, and when that is next due.
     advanced: (Lsn, Instant),
-    step: Option<BacklogStep>,
+    most_slices: u32,
+    /// What is left of the present step.
+    step: VecDeque<Slice>,
+    /// Whether its first slice is done.
+    has_progressed: bool,
     looked: Option<Instant>,
     /// The end of a backlog that is left to the walsender.
     shunned: Lsn,
@@ -67,7 +77,9 @@ impl Backlog {
             confirmed,
             longest_step: steps.then_some(settings.reader.backlog_step),
             advanced: (Lsn(0), Instant::now() + ADVANCE_EVERY),
-            step: None,
+            most_slices: settings.reader.backlog_slices,
+            step: VecDeque::new(),
+            has_progressed: false,
             looked: None,
             shunned: Lsn(0),
             barred: false,
@@ -117,31 +129,44 @@ impl Backlog {
         decoder: &mut Decoder,
         listener: &mut impl Listener,
     ) -> Result<Option<ControlFlow<()>>> {
-        let Some(step) = &mut self.step else {
+        if let Some(place) = self.step.iter_mut().skip(1).position(Slice::is_overdue) {
+            self.end_slices(place + 1, &mut decoder.catalog.connection)?;
+            self.give_up_slices("no answer in time")?;
+        }
+        let Some(slice) = self.step.front_mut() else {
             if self.confirmed.lsn() < decoder.reached() {
                 self.cancel.sleep(BUSY_WAIT)?;
-            } else if !self.start_step(decoder.reached(), &mut decoder.catalog.connection)? {
+            } else if !self.start_step(decoder)? {
                 return Ok(None);
             }
             return Ok(Some(ControlFlow::Continue(())));
         };
-        match step.read(timeout, |lsn, message| decoder.decode(lsn, message, listener))? {
+        match slice.read(timeout, decoder.reached(), |lsn, message| decoder.decode(lsn, message, listener))? {
             Outcome::Going(flow) => Ok(Some(flow)),
             Outcome::Done if decoder.transaction().is_some() => Err(malformed()),
             Outcome::Done => {
-                let flow = decoder.progress(step.end, listener)?;
-                self.step = None;
-                listener.on_event(Event::Halt).map(|_| Some(flow))
+                let flow = decoder.progress(slice.end, listener)?;
+                self.step.pop_front();
+                self.has_progressed = true;
+                if self.step.is_empty() {
+                    listener.on_event(Event::Halt).map(drop)?;
+                }
+                Ok(Some(flow))
             }
             Outcome::Failed(cause) => {
-                self.end_step(&mut decoder.catalog.connection)?;
-                self.warn(&cause).map(|()| None)
+                self.end_slices(0, &mut decoder.catalog.connection)?;
+                if !self.has_progressed {
+                    return self.warn(&cause).map(|()| None);
+                }
+                self.give_up_slices(&cause)?;
+                listener.on_event(Event::Halt).map(|_| Some(ControlFlow::Continue(())))
             }
         }
     }
 
     /// False if no step pays, or none can be had.
-    fn start_step(&mut self, reached: Lsn, sql: &mut Connection) -> Result<bool> {
+    fn start_step(&mut self, decoder: &mut Decoder) -> Result<bool> {
+        let (reached, sql) = (decoder.reached(), &mut decoder.catalog.connection);
         if let Err(server_error) = self.advance(sql)? {
             return self.warn(&Error::from(server_error).cause).map(|()| false);
         }
@@ -152,18 +177,41 @@ impl Backlog {
             .and_then(|most| step_end(reached, &slot, most, 3))
             .filter(|_| slot.confirmed == Some(reached) && !self.barred);
         let Some(end) = end else { return Ok(false) };
+        let count = if self.most_slices > 1 { (room_for_copies(sql)? + 1).min(self.most_slices) } else { 1 };
+        let ends = slice_ends(reached, end, count);
         match self
             .connect(Purpose::Sql, sql)
-            .and_then(|connection| BacklogStep::start(connection, &self.subscription, end))
+            .and_then(|connection| Slice::of_slot(connection, &self.subscription, ends[0]))
         {
-            Ok(step) => self.step = Some(step),
-            Err(error) => self.warn(&error.cause)?,
+            Ok(slice) => self.step.push_back(slice),
+            Err(error) => return self.warn(&error.cause).map(|()| false),
         }
-        Ok(self.step.is_some())
+        tracing::info!("reading the backlog through SQL, up to {end}, in {count} slice(s)");
+        self.has_progressed = false;
+        for (&start, &end) in ends.iter().zip(&ends[1..]) {
+            match self
+                .connect(Purpose::Sql, sql)
+                .and_then(|connection| Slice::of_copy(connection, &self.subscription, start, end))
+            {
+                Ok(slice) => self.step.push_back(slice),
+                Err(error) => return self.give_up_slices(&error.cause).map(|()| true),
+            }
+        }
+        decoder.expect(end).map(|()| true)
     }
 
-    fn end_step(&mut self, sql: &mut Connection) -> Result<()> {
-        self.step.take().map(|step| step.connection.pid).map_or(Ok(()), |pid| self.await_exit(pid, sql))
+    fn give_up_slices(&mut self, cause: &str) -> Result<()> {
+        self.cancel.check()?;
+        tracing::warn!(
+            "the backlog is decoded by one process, which is slower, since a copy of the slot failed: {cause}"
+        );
+        self.most_slices = 1;
+        Ok(())
+    }
+
+    fn end_slices(&mut self, from: usize, sql: &mut Connection) -> Result<()> {
+        let pids: Vec<_> = self.step.drain(from..).map(|slice| slice.connection.pid).collect();
+        pids.into_iter().try_for_each(|pid| self.await_exit(pid, sql))
     }
 
     /// A walsender that goes on where the decoder stands.
@@ -184,7 +232,7 @@ impl Backlog {
     pub fn close(&mut self, sender: Option<&Sender>, sql: &mut Connection) {
         let ended = sender.map_or(Ok(()), |sender| self.await_exit(sender.connection.pid, sql));
         // The next start does it otherwise.
-        let _ = ended.and_then(|()| self.end_step(sql)).and_then(|()| self.advance(sql));
+        let _ = ended.and_then(|()| self.end_slices(0, sql)).and_then(|()| self.advance(sql));
     }
 
     /// The first call finds only the next place to restart from, and the second moves on to the last.
@@ -251,6 +299,21 @@ fn step_end(reached: Lsn, slot: &Slot, most: u64, laps: u64) -> Option<Lsn> {
     let left = slot.log_end.0.checked_sub(reached.0).filter(|&left| left > most / 8)?;
     let (length, again) = (left.div_ceil(left.div_ceil(most)), reached.0.saturating_sub(slot.restart?.0));
     (again <= TRIFLE.max(laps.saturating_mul(length))).then_some(Lsn(reached.0 + length))
+}
+
+/// How many more slices the server has slots and connections for.
+fn room_for_copies(sql: &mut Connection) -> Result<u32> {
+    sql.row(&format!(
+        "SELECT greatest(0, least(
+            current_setting('max_replication_slots')::int - (SELECT count(*) FROM pg_replication_slots) - {SPARE_SLOTS},
+            current_setting('max_connections')::int - (SELECT sum(numbackends) FROM pg_stat_database) - {SPARE_CONNECTIONS}))"
+    ))?
+    .get(0)
+}
+
+fn slice_ends(start: Lsn, end: Lsn, count: u32) -> Vec<Lsn> {
+    let length = (end.0 - start.0) / u64::from(count);
+    (1..count).map(|place| Lsn(start.0 + length * u64::from(place))).chain([end]).collect()
 }
 
 #[cfg(test)]

@@ -1,18 +1,19 @@
 //! Describes tables: as the catalog has them now, and as the log says they were.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use serde::Deserialize;
 
 use super::declared;
 use super::pgoutput::{Relation, RelationColumn};
+use super::slot::READABLE_END;
 use super::types::Types;
 use crate::config::Settings;
-use crate::database::postgres::connection::Connection;
+use crate::database::postgres::connection::{Connection, Row};
 use crate::database::postgres::sql::{list, literal};
 use crate::error::Result;
-use crate::model::{Column, Declared, Table, TableName};
+use crate::model::{Column, Declared, Lsn, Table, TableName};
 
 /// The index that gives the table `c` its key: the replica identity if it is an index, else the primary key. A
 /// deferrable one is no key, because its values may be doubled in the middle of a statement.
@@ -56,6 +57,14 @@ pub struct Catalog {
     pub connection: Connection,
     types: Types,
     publication: String,
+    kept: Kept,
+}
+
+/// Tables as the catalog had them after every commit below `until`. For those commits, asking it again tells nothing more.
+#[derive(Default)]
+struct Kept {
+    until: Lsn,
+    tables: HashMap<u32, (Arc<Table>, Identity)>,
 }
 
 /// A table as the catalog has it now, with only the columns that the log carries.
@@ -91,7 +100,7 @@ pub struct Operators {
 }
 
 /// What the log does not say of a table's key.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Identity {
     key: Vec<String>,
     /// Some partition logs less than whole old rows, whatever the table itself says.
@@ -100,7 +109,12 @@ struct Identity {
 
 impl Catalog {
     pub fn new(connection: Connection, settings: &Settings) -> Self {
-        Self { connection, types: Types::default(), publication: settings.reader.publication.clone() }
+        Self {
+            connection,
+            types: Types::default(),
+            publication: settings.reader.publication.clone(),
+            kept: Kept::default(),
+        }
     }
 
     /// Those of the tables that exist.
@@ -108,18 +122,51 @@ impl Catalog {
         Ok(self.read(&named(names))?.into_iter().map(|(described, _)| described).collect())
     }
 
-    /// The table that the log's rows belong to. Only a key that the log does not name comes from today's catalog, or
-    /// else from `remembered_key`.
-    pub fn interpret(&mut self, relation: &Relation, remembered_key: &[String]) -> Result<Table> {
+    /// As `describe`, and spares `interpret` a statement for each of these tables in what has been committed so far.
+    pub fn describe_ahead(&mut self, names: &[&TableName]) -> Result<Vec<Arc<Table>>> {
+        let until = self.connection.row(&format!("SELECT {READABLE_END}"))?.get(0)?;
+        let found = self.read(&named(names))?;
+        let tables = found.iter().map(|(described, _)| described.table.clone()).collect();
+        let kept = found.into_iter().map(|(described, identity)| (described.id, (described.table, identity)));
+        self.kept = Kept { until, tables: kept.collect() };
+        Ok(tables)
+    }
+
+    /// `describe_ahead` holds for the commits below this.
+    pub fn described_until(&self) -> Lsn {
+        self.kept.until
+    }
+
+    /// The table that the rows of the transaction at `commit` belong to. Only a key that the log does not name comes from
+    /// today's catalog, or else from `remembered_key`.
+    pub fn interpret(&mut self, relation: &Relation, commit: Lsn, remembered_key: &[String]) -> Result<Table> {
+        if commit >= self.kept.until {
+            self.kept = Kept::default();
+        }
+        let is_same = |(logged, column): (&RelationColumn, &Column)| {
+            let source = &column.source_type;
+            (&logged.name, logged.type_id, logged.modifier) == (&column.name, source.id, source.modifier)
+        };
+        let kept = self.kept.tables.get(&relation.id).cloned().filter(|(table, _)| {
+            table.columns.len() == relation.columns.len() && relation.columns.iter().zip(&table.columns).all(is_same)
+        });
         let mut identity = Identity::default();
         if relation.full_identity || relation.columns.iter().all(|column| !column.in_identity) {
             let has = |name: &String| relation.columns.iter().any(|column| column.name == *name);
-            identity = match self.read(&format!("c.oid = {}", relation.id))?.pop() {
-                Some((_, now)) if now.key.iter().all(has) && (relation.full_identity || !now.key.is_empty()) => now,
-                now => Identity { key: remembered_key.into(), partial: now.is_some_and(|(_, now)| now.partial) },
+            let now = match &kept {
+                Some((_, identity)) => Some(identity.clone()),
+                None => self.read(&format!("c.oid = {}", relation.id))?.pop().map(|(_, identity)| identity),
+            };
+            identity = match now {
+                Some(now) if now.key.iter().all(has) && (relation.full_identity || !now.key.is_empty()) => now,
+                now => Identity { key: remembered_key.into(), partial: now.is_some_and(|now| now.partial) },
             };
         }
-        self.assemble(relation, &identity)
+        let declared = match kept {
+            Some((table, _)) => table.columns.iter().filter_map(|column| column.declared.clone()).collect(),
+            None => declared::read(&mut self.connection, &[relation])?.concat(),
+        };
+        self.assemble(relation, &identity, declared)
     }
 
     /// A table, a view or a query with these columns. A query's `id` is zero.
@@ -130,21 +177,12 @@ impl Catalog {
         key: &[KeyColumn],
     ) -> Result<Table> {
         let identity = Identity { key: key.iter().map(|key| key.name.clone()).collect(), partial: false };
-        self.assemble(&Relation { id, name: name.clone(), full_identity: false, columns }, &identity)
+        let relation = Relation { id, name: name.clone(), full_identity: false, columns };
+        let declared = declared::read(&mut self.connection, &[&relation])?.concat();
+        self.assemble(&relation, &identity, declared)
     }
 
-    fn assemble(&mut self, relation: &Relation, identity: &Identity) -> Result<Table> {
-        let mut declared = declared::read(&mut self.connection, [relation])?;
-        self.assemble_with(relation, identity, &mut declared)
-    }
-
-    /// Takes one of `declared` for each column.
-    fn assemble_with(
-        &mut self,
-        relation: &Relation,
-        identity: &Identity,
-        declared: &mut impl Iterator<Item = Arc<Declared>>,
-    ) -> Result<Table> {
+    fn assemble(&mut self, relation: &Relation, identity: &Identity, declared: Vec<Arc<Declared>>) -> Result<Table> {
         let places = |wanted: &dyn Fn(&RelationColumn) -> bool| -> Vec<usize> {
             (0..).zip(&relation.columns).filter(|(_, column)| wanted(column)).map(|(place, _)| place).collect()
         };
@@ -156,6 +194,7 @@ impl Catalog {
             key.clear();
         }
         let whole = relation.full_identity && !identity.partial;
+        let mut declared = declared.into_iter();
         let mut columns = Vec::with_capacity(relation.columns.len());
         for (place, column) in relation.columns.iter().enumerate() {
             let (kind, source_type) = self.types.resolve(&mut self.connection, column.type_id, column.modifier)?;
@@ -172,7 +211,23 @@ impl Catalog {
         Ok(Table { name: relation.name.clone(), columns, key })
     }
 
-    fn read(&mut self, condition: &str) -> Result<Vec<(TableDescription, Identity)>> {
+    /// Selects one value, which differs when the description would, or when a name has passed to another column.
+    pub fn fingerprint(&self, TableDescription { id, table, .. }: &TableDescription) -> String {
+        let logged = |column: &Column| RelationColumn {
+            name: column.name.clone(),
+            in_identity: false,
+            type_id: column.source_type.id,
+            modifier: column.source_type.modifier,
+        };
+        let columns = table.columns.iter().map(logged).collect();
+        let relation = Relation { id: *id, name: table.name.clone(), full_identity: false, columns };
+        let numbers = format!("SELECT attnum, attname FROM pg_attribute WHERE attrelid = {id} ORDER BY attnum");
+        let parts =
+            [self.statement(&named(&[&table.name])), numbers].into_iter().chain(declared::statement(&[&relation]));
+        format!("SELECT concat({})", list(parts.map(|sql| format!("ARRAY(SELECT part::text FROM ({sql}) part)"))))
+    }
+
+    fn statement(&self, condition: &str) -> String {
         let version = self.connection.version;
         let filter = match version {
             ..15 => "NULL",
@@ -183,7 +238,7 @@ impl Catalog {
             }
         };
         let logged = is_logged(version);
-        let rows = self.connection.query(&format!(
+        format!(
             "SELECT c.oid, n.nspname, c.relname, c.relreplident = 'f', c.relkind = 'p', {filter},
                 (SELECT json_agg(json_build_array(a.attname, a.atttypid::int8, a.atttypmod) ORDER BY a.attnum)
                  FROM pg_attribute a WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped AND {logged}),
@@ -202,24 +257,29 @@ impl Catalog {
                       FROM ({LEAVES}) leaf JOIN pg_class l USING (oid)) leaves
              WHERE c.relkind IN ('r', 'p') AND {condition}",
             literal(&self.publication)
-        ))?;
-        let mut relations = Vec::new();
-        for row in &rows {
-            let column = |(name, type_id, modifier)| RelationColumn { name, in_identity: false, type_id, modifier };
-            relations.push(Relation {
+        )
+    }
+
+    fn read(&mut self, condition: &str) -> Result<Vec<(TableDescription, Identity)>> {
+        let rows = self.connection.query(&self.statement(condition))?;
+        let column = |(name, type_id, modifier)| RelationColumn { name, in_identity: false, type_id, modifier };
+        let relation = |row: &Row| {
+            Ok(Relation {
                 id: row.get(0)?,
                 name: TableName::new(row.get::<String>(1)?, row.get::<String>(2)?),
                 full_identity: row.flag(3),
                 columns: row.json::<Vec<_>>(6)?.into_iter().map(column).collect(),
-            });
-        }
-        let (mut found, mut declared) = (BTreeMap::new(), declared::read(&mut self.connection, &relations)?);
-        for (row, relation) in rows.iter().zip(relations) {
+            })
+        };
+        let relations = rows.iter().map(relation).collect::<Result<Vec<_>>>()?;
+        let declared = declared::read(&mut self.connection, &Vec::from_iter(&relations))?;
+        let mut found = BTreeMap::new();
+        for ((row, relation), declared) in rows.into_iter().zip(relations).zip(declared) {
             let order: Vec<KeyColumn> = row.json(7)?;
             let identity = Identity { key: order.iter().map(|key| key.name.clone()).collect(), partial: row.flag(8) };
             let described = TableDescription {
                 id: relation.id,
-                table: Arc::new(self.assemble_with(&relation, &identity, &mut declared)?),
+                table: Arc::new(self.assemble(&relation, &identity, declared)?),
                 partitioned: row.flag(4),
                 order,
                 filter: row.optional(5)?,

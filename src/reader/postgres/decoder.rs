@@ -102,6 +102,14 @@ impl Decoder {
         self.reached
     }
 
+    /// New sessions are about to announce the tables again, in the transactions that commit below `end`.
+    pub fn expect(&mut self, end: Lsn) -> Result<()> {
+        if self.catalog.described_until() < end {
+            self.catalog.describe_ahead(&Vec::from_iter(self.tables.values().flatten().map(|table| &table.name)))?;
+        }
+        Ok(())
+    }
+
     /// The server has read its log up to `lsn`, which says nothing in the middle of a transaction.
     pub fn progress(&mut self, lsn: Lsn, listener: &mut impl Listener) -> Result<ControlFlow<()>> {
         if self.transaction.is_some() {
@@ -187,7 +195,10 @@ impl Decoder {
 
     fn learn(&mut self, relation: Relation, listener: &mut impl Listener) -> Result<ControlFlow<()>> {
         let table = match self.reader.matches(&relation.name) {
-            true => Some(Arc::new(self.catalog.interpret(&relation, &listener.remembered_key(&relation.name))?)),
+            true => {
+                let key = listener.remembered_key(&relation.name);
+                Some(Arc::new(self.catalog.interpret(&relation, self.position.commit, &key)?))
+            }
             false => None,
         };
         self.tables.insert(relation.id, table);

@@ -54,7 +54,7 @@ pub fn pgoutput(mut bytes: &[u8]) -> usize {
     let settings = settings("postgres");
     let address = Address::parse(&settings.reader_connection()).expect("the URL is a constant");
     let (connection, peer) = socket_pair(|host| Connection::dial(&address, host, &Cancel::default()));
-    std::thread::spawn(|| answer_with_no_rows(peer));
+    std::thread::spawn(|| answer_with_nothing(peer));
     let (mut decoder, mut checker) =
         (Decoder::new(Catalog::new(connection, &settings), &settings, 0), Checker::default());
     while let [length, lsn, rest @ ..] = bytes {
@@ -67,12 +67,16 @@ pub fn pgoutput(mut bytes: &[u8]) -> usize {
     checker.changes
 }
 
-fn answer_with_no_rows(mut peer: UnixStream) -> std::io::Result<()> {
+/// Only the question for what is declared of columns gets rows: one of ten NULLs for each.
+fn answer_with_nothing(mut peer: UnixStream) -> std::io::Result<()> {
     loop {
         let mut header = [0; 5];
         peer.read_exact(&mut header)?;
         let [_, length @ ..] = header;
-        peer.read_exact(&mut vec![0; u32::from_be_bytes(length) as usize - 4])?;
+        let mut query = vec![0; u32::from_be_bytes(length) as usize - 4];
+        peer.read_exact(&mut query)?;
+        let columns = String::from_utf8_lossy(&query).matches("::name, ").count();
+        peer.write_all(&[&b"D\0\0\0\x2E\0\x0A"[..], &[0xFF; 40]].concat().repeat(columns))?;
         peer.write_all(b"Z\0\0\0\x05I")?;
     }
 }

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use jiff::tz::Offset;
 
 use super::catalog::{Catalog, KeyColumn};
+use super::chunks::full_scan;
 use super::lock;
 use super::pgoutput::RelationColumn;
 use crate::cancel::Cancel;
@@ -22,7 +23,7 @@ use crate::database::postgres::wire::{Fields, malformed};
 use crate::error::{Error, Result};
 use crate::model::{Column, TableName};
 use crate::reader::poll::{self, Clock, Driver, Field, Listed, Lock, OpenTransaction, Relation};
-use crate::reader::snapshot::{COUNT_TIMEOUT, Rows, Tables, WriteCounter};
+use crate::reader::snapshot::{COUNT_TIMEOUT, Rows, WriteCounter};
 
 /// A statement that sorts or filters a large table can be silent for long.
 const TIMEOUT: Duration = Duration::from_secs(3600);
@@ -331,7 +332,7 @@ impl poll::Connection for Polled {
     }
 
     fn write_counters(&mut self) -> Result<BTreeMap<TableName, WriteCounter>> {
-        self.catalog.write_counters()
+        full_scan::write_counters(&mut self.catalog)
     }
 
     fn is_locked(&mut self) -> Result<bool> {

@@ -224,7 +224,7 @@ impl<'a> reader::Session<'a> for Session<'a> {
         let published = |table| !self.streams() || publication::obstacle(table, &self.scan, self.settings).is_none();
         let matching = self.scan.tables.iter().filter(|table| table.matches && published(table));
         let names: Vec<_> = matching.map(|table| &table.name).collect();
-        Ok(self.catalog.describe(&names)?.into_iter().map(|described| described.table).collect())
+        self.catalog.describe_ahead(&names)
     }
 
     fn includes(&self, table: &TableName) -> bool {

@@ -14,6 +14,10 @@ pub struct Rows {
 }
 
 impl Rows {
+    pub fn with_capacity(bytes: usize) -> Self {
+        Self { bytes: Vec::with_capacity(bytes), ..Self::default() }
+    }
+
     pub fn push_packed(&mut self, row: &[u8]) {
         self.last = self.bytes.len();
         self.bytes.extend_from_slice(row);

@@ -192,8 +192,9 @@ impl Reading {
         Ok(())
     }
 
+    /// Each thread can read a chunk while another of its own waits, as far as eight chunks go.
     fn chunk_bytes(&self) -> usize {
-        self.context.memory / 8
+        self.context.memory / (2 * self.context.settings.threads).clamp(4, 8)
     }
 
     /// None if the table cannot be read so, which has then been delivered.

@@ -253,12 +253,7 @@ impl Connection {
     /// As `query`, for callers that expect some of the server's refusals.
     pub fn try_query(&mut self, sql: &str) -> Result<Result<Vec<Row>, ServerError>> {
         let mut rows = Vec::new();
-        let outcome = self.scan(sql, |mut fields| {
-            let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-            let values = (0..fields.u16()?).map(|_| Ok(fields.counted()?.map(text)));
-            rows.push(Row(values.collect::<Result<_>>()?));
-            Ok(())
-        })?;
+        let outcome = self.scan(sql, |fields| Row::parse(fields).map(|row| rows.push(row)))?;
         Ok(outcome.map(|()| rows))
     }
 
@@ -312,6 +307,11 @@ impl Drop for Connection {
 pub struct Row(Vec<Option<String>>);
 
 impl Row {
+    pub fn parse(mut fields: Fields<'_>) -> Result<Self> {
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        (0..fields.u16()?).map(|_| Ok(fields.counted()?.map(text))).collect::<Result<_>>().map(Self)
+    }
+
     pub fn optional<T: FromStr>(&self, column: usize) -> Result<Option<T>> {
         let text = self.0.get(column).ok_or_else(malformed)?;
         text.as_deref().map(|text| text.parse().map_err(|_| malformed())).transpose()

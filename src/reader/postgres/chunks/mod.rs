@@ -3,24 +3,24 @@
 //! The table is locked before the snapshot is taken, or a rewrite could make it look empty. The log position is taken
 //! after the snapshot, so that the stream has carried every commit that the snapshot sees once it gets there.
 
-mod full_scan;
+pub(super) mod full_scan;
+mod read;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::catalog::{Catalog, KeyColumn, LEAVES, Operators, TableDescription};
-use super::server::{Server, VISIBLE_END};
+use super::server::Server;
 use super::{lock, retention};
 use crate::cancel::Cancel;
 use crate::config::Settings;
 use crate::database::postgres::connection::{Purpose, Row};
 use crate::database::postgres::server_error::ServerError;
 use crate::database::postgres::sql::{self, identifier, list, literal};
-use crate::database::postgres::wire::malformed;
-use crate::error::{Error, Result};
-use crate::model::{Bookmark, Lsn, RowKey, Table, TableName};
-use crate::reader::snapshot::{Chunk, ChunkQuery, Database, Read, Rows, Seen, Tables, Visit, WriteCounter};
+use crate::error::Result;
+use crate::model::{Lsn, RowKey, Table, TableName};
+use crate::reader::snapshot::{ChunkQuery, Database, Read, Tables, Visit, WriteCounter};
 
 /// A statement that sorts or filters a large table can be silent for long.
 const TIMEOUT: Duration = Duration::from_secs(3600);
@@ -47,7 +47,7 @@ impl Published {
 
 impl Database for Published {
     fn connect(&self, cancel: &Cancel) -> Result<Box<dyn Tables>> {
-        Ok(Box::new(self.catalog(cancel)?))
+        Ok(Box::new(Reading { catalog: self.catalog(cancel)?, known: None }))
     }
 
     fn is_streamed(&self, cancel: &Cancel) -> Result<bool> {
@@ -55,18 +55,24 @@ impl Database for Published {
     }
 }
 
-impl Tables for Catalog {
+struct Reading {
+    catalog: Catalog,
+    known: Option<read::Known>,
+}
+
+impl Tables for Reading {
     fn describe(&mut self, table: &TableName) -> Result<Option<Arc<Table>>> {
-        Ok(Catalog::describe(self, &[table])?.pop().map(|described| described.table))
+        Ok(self.catalog.describe(&[table])?.pop().map(|described| described.table))
     }
 
     /// Waits for the transactions that are writing the table now. The stream may have carried one of them already,
     /// since a commit is in the log before it is visible, or may never carry what it wrote before the table was added.
     fn await_writers(&mut self, table: &TableName, cancel: &Cancel) -> Result<()> {
-        self.connection.push_log()?;
+        self.catalog.connection.push_log()?;
         let running = "SELECT string_agg(x.transactionid::text, ',') FROM pg_locks x
             WHERE x.locktype = 'transactionid' AND x.mode = 'ExclusiveLock' AND x.granted";
         let mut writers: Option<String> = self
+            .catalog
             .connection
             .row(&format!(
                 "{running} AND x.virtualtransaction IN (
@@ -86,68 +92,37 @@ impl Tables for Catalog {
             }
             cancel.sleep((start.elapsed() / 4).clamp(Duration::from_millis(2), Duration::from_millis(500)))?;
             let still = format!("{running} AND x.transactionid = ANY ({})", literal(&format!("{{{ids}}}")));
-            writers = self.connection.row(&still)?.optional(0)?;
+            writers = self.catalog.connection.row(&still)?.optional(0)?;
         }
         Ok(())
     }
 
     fn push_log(&mut self) -> Result<()> {
-        self.connection.push_log()
+        self.catalog.connection.push_log()
     }
 
     fn scan(&mut self, table: &TableName, visit: Visit<'_>) -> Result<Option<Lsn>> {
-        full_scan::rows(self, table, visit)
+        full_scan::rows(&mut self.catalog, table, visit)
     }
 
     fn count(&mut self, table: &TableName) -> Result<Option<u64>> {
-        full_scan::count(self, table)
+        full_scan::count(&mut self.catalog, table)
     }
 
     fn retired(&mut self, table: &TableName, keys: &[RowKey], _: Option<&str>) -> Result<Option<Vec<bool>>> {
-        retention::retired(self, table, keys)
+        retention::retired(&mut self.catalog, table, keys)
     }
 
     fn log_end(&mut self) -> Result<Lsn> {
-        self.connection.visible_end()
+        self.catalog.connection.visible_end()
     }
 
     fn write_counters(&mut self) -> Result<BTreeMap<TableName, WriteCounter>> {
-        full_scan::write_counters(self)
+        full_scan::write_counters(&mut self.catalog)
     }
 
     fn read_chunk(&mut self, table: &TableName, query: &ChunkQuery<'_>, most_bytes: usize) -> Result<Read> {
-        let replayed = match self.connection.standby {
-            true => self.connection.row("SELECT pg_last_wal_replay_lsn()")?.optional(0)?,
-            false => None,
-        };
-        let Some(row) = self.begin_reading(table, &format!("pg_current_snapshot(), {VISIBLE_END}"))? else {
-            return Ok(Read::NotNow);
-        };
-        // A standby's snapshot does not list the transactions that are running.
-        let seen = replayed.map_or_else(|| seen(&row.get::<String>(0)?), |lsn| Ok(Seen::Below(lsn)))?;
-        let described = match self.describe(&[table])?.pop() {
-            Some(described) if !described.table.key.is_empty() => described,
-            other => return self.connection.query("COMMIT").map(|_| other.map_or(Read::NotNow, |_| Read::Keyless)),
-        };
-        let (mut rows, mut cut_short) = (Rows::default(), false);
-        let outcome = self.connection.scan(&format!("{}; COMMIT", statement(&described, query)), |row| {
-            cut_short = rows.size() >= most_bytes;
-            if cut_short {
-                return Err(Error::cancelled());
-            }
-            rows.push_packed(row.0);
-            Ok(())
-        });
-        if !cut_short && let Err(server_error) = outcome? {
-            return self.give_up(server_error);
-        }
-        let mut bookmark = None;
-        rows.last(|row| {
-            bookmark = described.table.key_of(row).map(|key| Bookmark { order: order(&described), key });
-            Ok(())
-        })?;
-        let (TableDescription { table, estimated_rows, .. }, ready_at) = (described, row.get(1)?);
-        Ok(Read::Chunk(Box::new(Chunk { table, estimated_rows, rows, seen, ready_at, bookmark, cut_short })))
+        read::chunk(&mut self.catalog, &mut self.known, table, query, most_bytes)
     }
 }
 
@@ -156,12 +131,10 @@ impl Catalog {
     /// transaction, if the table is locked or gone.
     pub(super) fn begin_reading(&mut self, table: &TableName, values: &str) -> Result<Option<Row>> {
         let lock = self.lock_statement(table)?;
-        let begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
-        let mut rows =
-            match self.connection.try_query(&format!("{begin}; {lock}; SELECT {values}; {}", has_its_files(table)))? {
-                Ok(rows) => rows,
-                Err(server_error) => return self.give_up(server_error).map(|_| None),
-            };
+        let mut rows = match self.connection.try_query(&beginning(table, &lock, values))? {
+            Ok(rows) => rows,
+            Err(server_error) => return self.give_up(server_error).map(|_| None),
+        };
         match (rows.pop(), rows.pop()) {
             (Some(files), Some(row)) if files.flag(0) => Ok(Some(row)),
             _ => self.connection.query("ROLLBACK").map(|_| None),
@@ -191,6 +164,11 @@ impl Catalog {
     }
 }
 
+/// Gives two rows: `values`, and that of `has_its_files`.
+fn beginning(table: &TableName, lock: &str, values: &str) -> String {
+    format!("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {lock}; SELECT {values}; {}", has_its_files(table))
+}
+
 /// Selects whether the table's files are still those that the transaction's snapshot sees, and its id.
 pub(super) fn has_its_files(table: &TableName) -> String {
     format!(
@@ -199,15 +177,6 @@ pub(super) fn has_its_files(table: &TableName) -> String {
          FROM pg_class c WHERE c.oid = {}::regclass",
         literal(&sql::table(table))
     )
-}
-
-/// From `xmin:xmax:running,running`.
-fn seen(snapshot: &str) -> Result<Seen> {
-    let numbers = snapshot.split([':', ',']).filter(|text| !text.is_empty()).map(str::parse);
-    match numbers.collect::<Result<Vec<u64>, _>>().as_deref() {
-        Ok([_, next, running @ ..]) => Ok(Seen::Transactions { next: *next, running: running.into() }),
-        _ => Err(malformed()),
-    }
 }
 
 fn order(described: &TableDescription) -> String {
