@@ -17,7 +17,8 @@ from testbed.publisher import Settings
 
 LEDGER = """
 create database ledger;
-create table ledger.counter as select 0 as commits;
+create table ledger.counter (commits bigint);
+insert into ledger.counter values (0);
 create table ledger.commits (xid bigint primary key, number bigint);
 create table ledger.changes (
     line bigint auto_increment primary key, xid bigint,
