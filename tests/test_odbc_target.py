@@ -74,13 +74,13 @@ def test_a_value_that_is_stored_as_another_is_refused(db, odbc_target):
         database.sql(f"create table t (id int primary key, v {kind}, u text unique); create table bag (v {kind})")
     db.sql("alter table bag replica identity full; alter table t drop constraint t_u_key")
     target.sync()
-    db.sql("""insert into t values (1, 'fine', 'a'), (2, '007', 'b'), (3, '0.12345678901234567890123', 'c'), (4, '7', 'd');
+    db.sql("""insert into t values (1, 'fine', 'a'), (2, '00000007', 'b'), (3, '0.12345678901234567890123', 'c'), (4, '7', 'd');
               insert into bag values ('1e3'), ('fine')""")
     target.sync()
     assert (target.rows("t", "id"), target.rows("bag")) == ([(1,), (4,)], [("fine",)])
     causes = [cause for (cause,) in target.rows("cdc_rejected", "cause")]
     assert len(causes) == 3 and all('column "v" (string) has stored another value' in cause for cause in causes)
-    assert "007" not in target.log
+    assert "00000007" not in target.log and "0.1234567" not in target.log
 
 
 @pytest.mark.parametrize("kind", ["postgres", "sqlite", "generic"])
