@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from faults.kinds import crash_at
 from java_clients import java_partitions
 from sources import pending
 
@@ -126,6 +127,57 @@ def test_an_outbox_that_is_made_later_publishes_each_event_once(db, publisher, p
     publisher.catch_up()
     assert sorted(value for *_, value in published(publisher)) == sent
     assert pending(publisher) == {}
+
+
+def make_late_outbox(db, publisher, identity, payloads, settings):
+    """The publisher has run before the table is made, and is stopped."""
+    db.sql("create table t (id int primary key)")
+    publisher.configure({"table": [{"match": "public.outbox", "outbox": {}}], **settings}).catch_up()
+    db.sql(f"create table outbox (id serial, topic text, payload text); alter table outbox {identity}")
+    db.sql("insert into outbox (topic, payload) select %s, unnest(%s::text[])", f"{db.name}.events", payloads)
+
+
+def events(publisher):
+    return sorted(value.decode() for *_, value in published(publisher))
+
+
+KEYLESS, KEYED = "replica identity full, drop column id", "add primary key (id)"
+
+
+@pytest.mark.parametrize(("identity", "method"), [(KEYLESS, None), (KEYED, "consistent"), (KEYED, None)])
+def test_a_new_outbox_whose_copy_starts_again_publishes_each_event_once(db, publisher, identity, method):
+    # Without a key, equal rows are events of their own.
+    payloads = [f"{number % 25:02}" for number in range(60)]
+    settings = {"snapshot.method": method, "snapshot.chunk_rows": 10, "snapshot.max_rows_per_second": 10}
+    make_late_outbox(db, publisher, identity, payloads, settings)
+    publisher.start().wait_until(lambda: events(publisher), "the first events")
+    publisher.stop()
+    assert len(events(publisher)) < len(payloads)
+    db.sql("insert into outbox (topic, payload) values (%s, '00')", f"{db.name}.events")
+    publisher.run("snapshot", "public.outbox")
+    crash_at(publisher.configure({"snapshot.max_rows_per_second": None}), "chunk-published", 5)
+    assert "may be missing" not in publisher.catch_up().stderr
+    assert events(publisher) == sorted([*payloads, "00"])
+
+
+@pytest.mark.parametrize("identity", [KEYLESS, KEYED])
+def test_a_bad_row_of_a_new_outbox_costs_no_other_event(db, publisher, identity):
+    payloads = [f"{number:02}" for number in range(25)]
+    make_late_outbox(db, publisher, identity, payloads, {"snapshot.chunk_rows": 10})
+    db.sql("insert into outbox (topic, payload) values ('no topic', 'mended')")
+    assert "correct or delete that row" in publisher.catch_up(code=1).stderr
+    db.sql("update outbox set topic = %s where payload = 'mended'", f"{db.name}.events")
+    publisher.catch_up()
+    assert events(publisher) == [*payloads, "mended"]
+
+
+def test_a_copy_that_cannot_tell_what_it_has_published_repeats_nothing_and_warns(db, publisher):
+    make_late_outbox(db, publisher, KEYLESS, [f"{number:05}" for number in range(9000)], {"snapshot.chunk_rows": 1000})
+    db.sql("insert into outbox values ('no topic', 'bad')")
+    publisher.catch_up(code=1)
+    db.sql("delete from outbox where payload = 'bad'")
+    assert "events from before it was in the publication may be missing" in publisher.catch_up().stderr
+    assert events(publisher) == [f"{number:05}" for number in range(9000)]
 
 
 def test_an_outbox_that_has_been_left_out_for_a_time_is_reported(db, publisher):

@@ -101,9 +101,15 @@ pub struct Retention {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum OutboxSnapshot {
-    /// It publishes the rows that the stream has not. Those that it has are counted by their digests.
-    Due { streamed: BTreeMap<u64, u32> },
-    /// The stream has published more rows than can be remembered.
+    /// It publishes the rows that have not been published. Those that have are counted by their digests.
+    Due {
+        /// Those that the copy has yet to meet: of the stream, and of earlier copies that did not end.
+        streamed: BTreeMap<u64, u32>,
+        /// Those that the copy has met.
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        copied: BTreeMap<u64, u32>,
+    },
+    /// More rows have been published than can be remembered.
     Overflowed,
     /// The settings have left the table out for a time.
     Interrupted,

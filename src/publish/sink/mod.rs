@@ -45,6 +45,7 @@ pub struct Publishing<'a> {
     absent: AbsentColumns<'a>,
     dropped: Dropped,
     outlines: Outlines<'a>,
+    early_events: outbox_snapshot::Ledger,
     formatter: Formatter<'a>,
     scratch: Scratch,
     /// Up to here an earlier run has published.
@@ -89,6 +90,7 @@ impl<'a> Publishing<'a> {
             absent,
             dropped,
             outlines: Outlines::new(settings, checkpoint.cursor.lsn),
+            early_events: outbox_snapshot::Ledger::default(),
             formatter,
             scratch: Scratch::default(),
             published: checkpoint.cursor.last,
@@ -108,11 +110,13 @@ impl<'a> Publishing<'a> {
     pub fn finish(mut self, failed: bool) -> Result<()> {
         if failed {
             self.batcher.roll_back();
+            self.early_events.roll_back(&mut self.states);
         }
         self.send(End::Idle)
     }
 
     fn send(&mut self, end: End) -> Result<()> {
+        self.early_events.settle();
         let batch = &mut self.batcher.batch;
         batch.routes = std::mem::take(&mut self.binder.unannounced);
         batch.copying = self.states.due().next().is_some();
@@ -211,29 +215,41 @@ impl<'a> Publishing<'a> {
             self.announce_row(table, &bound, change)?;
         }
         let (mark, name) = (self.mark(), &table.name);
-        match (change.op, change.after) {
-            (Op::Insert | Op::Snapshot, Some(row))
-                if bound.plan.is_outbox()
-                    && !replayed
-                    && self.states.get(name).is_some_and(outbox_snapshot::is_due) =>
-            {
-                if change.op == Op::Insert {
-                    self.states.edit(name, |state| outbox_snapshot::note(state, table, row));
-                } else if self.states.edit(name, |state| outbox_snapshot::take(state, table, row)) {
-                    let published = self.format(table, &bound, &Change { op: Op::Insert, ..*change }, false);
-                    // It has no place in the log that `checkpoint skip` could name.
-                    return published.map_err(|error| match error.kind {
-                        Kind::Stop => error.with_fix(format!("correct or delete that row of {name}")),
-                        _ => error,
-                    });
-                }
-            }
-            _ => {}
+        if bound.plan.is_outbox()
+            && let (Op::Insert | Op::Snapshot, Some(row), false) = (change.op, change.after, replayed)
+            && self.states.get(name).is_some_and(outbox_snapshot::is_due)
+        {
+            return self.write_early_event(table, &bound, change, row);
         }
         self.format(table, &bound, change, replayed)?;
         if change.op == Op::Truncate && !replayed {
             self.check_truncate(name, mark, change);
         }
+        Ok(())
+    }
+
+    /// For a row of an outbox whose first copy has not ended.
+    #[cold]
+    fn write_early_event(
+        &mut self,
+        table: &Table,
+        bound: &Bound,
+        change: &Change<'_>,
+        row: &[Value<'_>],
+    ) -> Result<()> {
+        let name = &table.name;
+        if change.op == Op::Insert {
+            self.format(table, bound, change, false)?;
+        } else if self.states.get(name).is_some_and(|state| outbox_snapshot::is_new(state, table, row)) {
+            // It has no place in the log that `checkpoint skip` could name.
+            self.format(table, bound, &Change { op: Op::Insert, ..*change }, false).map_err(|error| {
+                match error.kind {
+                    Kind::Stop => error.with_fix(format!("correct or delete that row of {name}")),
+                    _ => error,
+                }
+            })?;
+        }
+        self.states.edit(name, |state| self.early_events.note(state, table, change.op, row));
         Ok(())
     }
 
@@ -363,6 +379,7 @@ impl ChangeSink for Publishing<'_> {
     fn settle(&mut self) -> Result<()> {
         self.columns.settle(&mut self.states);
         self.outlines.settle(&mut self.states);
+        self.early_events.settle();
         self.batcher.at_boundary().map_or(Ok(()), |end| self.send(end))
     }
 

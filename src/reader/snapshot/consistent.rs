@@ -143,7 +143,8 @@ impl<D> RowPublisher<'_, D> {
                 self.sink.snapshot_row(table, Op::Truncate, None)?;
             }
             progress.round = Some(self.sink.states().edit(&table.name, |state| {
-                state.gap = true;
+                // The sink ends the snapshot of an outbox that has nothing to publish.
+                state.gap |= state.snapshot.is_some();
                 state.round
             }));
         }
