@@ -99,6 +99,21 @@ def test_a_role_that_may_not_copy_the_slot_reads_whole_steps(db, make_publisher)
     assert ids(publisher) == list(range(3000))
 
 
+def test_a_slice_that_gives_nothing_in_time_is_ended_with_its_copy(db, make_publisher):
+    publisher = make_publisher(SETTINGS, db=db)
+    publisher.catch_up()
+    insert(db, 0, 3000)
+    db.admin(f"""
+        alter function pg_replication_slot_advance rename to advance;
+        create function pg_catalog.pg_replication_slot_advance(slot name, upto pg_lsn)
+            returns table (slot_name name, end_lsn pg_lsn) language sql
+            as $$ select pg_sleep(600) where slot ~ '^cdc_slice'; select * from advance(slot, upto) $$;
+        {AGE}""")
+    log = publisher.catch_up().stderr
+    assert log.count("a copy of the slot failed") == 1 and "no answer" in log
+    assert ids(publisher) == list(range(3000)) and not db.admin(COPIES)
+
+
 def test_a_slice_that_nobody_reads_holds_no_slot(db, make_publisher):
     publisher = make_publisher({**SETTINGS, "reader.backlog_step": "4MiB", "memory_limit": "1MiB"}, db=db)
     publisher.catch_up()
