@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::{Exit, signals, terminal};
 use crate::config::{Encoding, Pattern, PatternList, Source};
 use crate::error::{Error, Kind, Result};
-use crate::publish::Requirements;
+use crate::publish::{Requirements, require_matches};
 use crate::reader;
 
 #[derive(clap::Args)]
@@ -32,10 +32,7 @@ pub fn run(source: &Source, args: Args) -> Result<Exit> {
     }
     let tables = reader::describe(&settings, &signals::cancel_on_signal()?)?;
     let patterns = PatternList::from(args.tables);
-    if let Some(pattern) = patterns.unmatched(tables.iter().map(|table| &table.name)).first() {
-        let fix = "write schema.table as the database spells it, and see reader.tables and reader.exclude";
-        return Err(Error::settings(format!("\"{pattern}\" matches no table that is published"), fix));
-    }
+    require_matches(&patterns, tables.iter().map(|table| &table.name))?;
     for table in tables.iter().filter(|table| patterns.is_empty() || patterns.matches(&table.name)) {
         let Some(schema) =
             Requirements::of(table, &settings)?.schemas.into_iter().rfind(|schema| schema.is_key == args.key)

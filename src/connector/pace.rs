@@ -22,7 +22,12 @@ const LONGEST_PART: Duration = Duration::from_secs(5);
 
 /// How long a Kafka transaction takes in messages, at most.
 pub fn longest_part(transaction_timeout: Duration) -> Duration {
-    LONGEST_PART.min(transaction_timeout / 4)
+    LONGEST_PART.min(allowed(transaction_timeout))
+}
+
+/// The rest of the time-out is for sending and committing.
+fn allowed(transaction_timeout: Duration) -> Duration {
+    transaction_timeout / 4
 }
 
 pub struct Pace {
@@ -53,7 +58,7 @@ impl Pace {
             every: (settings.connector.delivery == Delivery::AtLeastOnce).then_some(every),
             longest_part: longest_part(transaction_timeout),
             busiest: BUSIEST,
-            allowed: transaction_timeout / 4,
+            allowed: allowed(transaction_timeout),
             committed: now,
             pause: Duration::ZERO,
             commit_time: Duration::ZERO,

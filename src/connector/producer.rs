@@ -224,6 +224,10 @@ impl Producer {
         }
     }
 
+    pub fn has_topic(&self, name: &str) -> bool {
+        self.names.contains_key(name)
+    }
+
     pub fn topic(&mut self, name: &str) -> Result<Topic> {
         if let Some(&known) = self.names.get(name) {
             return Ok(known);

@@ -3,7 +3,6 @@
 //! Invariant: a Kafka transaction holds exactly the messages between two checkpoints. The last message so far is held
 //! back, so that it can carry the checkpoint when it turns out to be the transaction's last.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -34,8 +33,7 @@ pub struct Connector {
     stats: Arc<Stats>,
     pace: Pace,
     routes: Vec<(Arc<TopicInfo>, Topic, CounterId)>,
-    /// The routes' topics, and how many partitions they have.
-    routed: HashSet<String>,
+    /// Of the routes' topics.
     partitions: usize,
     /// What the next commit will store, count and report.
     checkpoint: Checkpoint,
@@ -71,7 +69,6 @@ impl Connector {
             name: settings.name.into(),
             stats,
             routes: Vec::new(),
-            routed: HashSet::new(),
             partitions: 0,
             tables: Tables::new(),
             tally: Tally::default(),
@@ -155,11 +152,11 @@ impl Connector {
         let Batch { messages, routes, cursor, token, tables, commits, oldest, end, copying, waiters, share: _share } =
             batch;
         for (info, counter) in routes {
-            let topic = self.producer.topic(&info.name)?;
-            if self.routed.insert(info.name.clone()) {
+            if !self.producer.has_topic(&info.name) {
                 self.partitions += info.partitions as usize;
                 self.pace.writes_to(self.partitions);
             }
+            let topic = self.producer.topic(&info.name)?;
             self.routes.push((info, topic, counter));
         }
         if self.behind && !self.waiting && end == End::Idle {
@@ -212,7 +209,6 @@ impl Connector {
         if !may_wait || self.stage.size >= self.stage_limit || self.stage.weight >= self.producer.time_left_for() {
             self.release(transactional, None, |messages| if may_wait { drop(messages) } else { done(messages) })?;
         }
-        crash_point("batch-sent");
         Ok(())
     }
 
@@ -241,7 +237,9 @@ impl Connector {
             tally.add(counter, message.op, key.map_or(0, <[u8]>::len) + value.map_or(0, <[u8]>::len));
             Ok(())
         };
-        stage.release(but_last, send, done)
+        stage.release(but_last, send, done)?;
+        crash_point("batch-sent");
+        Ok(())
     }
 
     fn commit(&mut self) -> Result<()> {

@@ -109,9 +109,7 @@ impl Attempt<'_> {
     /// The stream is about to pass over the changes of the tables that the settings leave out, so each needs a new snapshot
     /// when it comes back.
     fn exclude_tables(&self, session: &dyn Session<'_>, states: &mut TableStates) {
-        let known = states
-            .iter()
-            .filter(|(_, state)| state.followed || state.quarantined.is_some() || state.placement.is_some());
+        let known = states.iter().filter(|(_, state)| state.is_known());
         let excluded: Vec<_> = known.map(|(name, _)| name).filter(|name| !session.includes(name)).cloned().collect();
         excluded.iter().for_each(|name| states.revise(name, TableState::exclude));
     }

@@ -31,7 +31,7 @@ pub use binder::topic_spec;
 pub use handle::{Handle, not_streaming};
 pub use job::Publisher;
 pub use plans::Bound;
-pub use request::{TableRequest, choose};
+pub use request::{TableRequest, choose, require_matches};
 pub use requirements::Requirements;
 pub use stopped::{Origin, Stopped};
 pub use tail::tail;

@@ -127,14 +127,19 @@ fn published(patterns: &[Pattern], states: &TableStates) -> Result<Vec<TableName
 /// Those of the published tables that an operator has named.
 pub fn choose(patterns: &[Pattern], mut tables: Vec<TableName>) -> Result<Vec<TableName>> {
     let patterns = PatternList::from(patterns.to_vec());
-    if let Some(pattern) = patterns.unmatched(&tables).first() {
-        return Err(Error::settings(
-            format!("\"{pattern}\" matches no table that is published"),
-            "write schema.table as the database spells it; `cdcPublisher check` says why a table is left out",
-        ));
-    }
+    require_matches(&patterns, &tables)?;
     tables.retain(|name| patterns.matches(name));
     Ok(tables)
+}
+
+pub fn require_matches<'n>(patterns: &PatternList, published: impl IntoIterator<Item = &'n TableName>) -> Result<()> {
+    match patterns.unmatched(published).first() {
+        None => Ok(()),
+        Some(pattern) => Err(Error::settings(
+            format!("\"{pattern}\" matches no table that is published"),
+            "write schema.table as the database spells it; `cdcPublisher check` says why a table is left out",
+        )),
+    }
 }
 
 fn snapshot_some(tables: Vec<TableName>, filter: &str, states: &mut TableStates) -> Result<Vec<TableName>> {

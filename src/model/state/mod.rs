@@ -319,6 +319,11 @@ impl TableState {
         !self.followed && self.quarantined.is_none() && self.storage.is_none()
     }
 
+    /// It is published or set aside, or has been published.
+    pub fn is_known(&self) -> bool {
+        self.followed || self.quarantined.is_some() || self.placement.is_some()
+    }
+
     pub fn is_published(&self) -> bool {
         self.followed && self.quarantined.is_none()
     }

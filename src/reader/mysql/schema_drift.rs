@@ -108,7 +108,7 @@ pub fn apply(states: &mut TableStates, effect: &Effect, repeats: &mut Repeats) {
             all.iter().for_each(|table| repeats.suspect(states, table, || cause.to_string()));
         }
         Effect::Temporary(table) => note_twin(states, table),
-        Effect::Dropped(table) if states.get(table).is_some_and(is_known) => {
+        Effect::Dropped(table) if states.get(table).is_some_and(TableState::is_known) => {
             states.revise(table, |state| state.unfollow(None));
         }
         Effect::Dropped(_) => {}
@@ -197,12 +197,8 @@ fn allow_other_key(state: &mut TableState) {
     Definition::edit(state, |definition| definition.is_replaced = true);
 }
 
-fn is_known(state: &TableState) -> bool {
-    state.followed || state.quarantined.is_some() || state.placement.is_some()
-}
-
 fn forget(states: &mut TableStates, is_gone: impl Fn(&TableName) -> bool) {
-    let known = states.iter().filter(|(_, state)| is_known(state));
+    let known = states.iter().filter(|(_, state)| state.is_known());
     let gone: Vec<_> = known.map(|(name, _)| name).filter(|name| is_gone(name)).cloned().collect();
     gone.iter().for_each(|name| states.revise(name, |state| state.unfollow(None)));
 }
