@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 
 import pytest
 
@@ -132,7 +133,7 @@ def test_an_outbox_that_is_made_later_publishes_each_event_once(db, publisher, p
 def make_late_outbox(db, publisher, identity, payloads, settings):
     """The publisher has run before the table is made, and is stopped."""
     db.sql("create table t (id int primary key)")
-    publisher.configure({"table": [{"match": "public.outbox", "outbox": {}}], **settings}).catch_up()
+    publisher.configure({"table": [{"match": "public.outbox*", "outbox": {}}], **settings}).catch_up()
     db.sql(f"create table outbox (id serial, topic text, payload text); alter table outbox {identity}")
     db.sql("insert into outbox (topic, payload) select %s, unnest(%s::text[])", f"{db.name}.events", payloads)
 
@@ -169,6 +170,64 @@ def test_a_bad_row_of_a_new_outbox_costs_no_other_event(db, publisher, identity)
     db.sql("update outbox set topic = %s where payload = 'mended'", f"{db.name}.events")
     publisher.catch_up()
     assert events(publisher) == [*payloads, "mended"]
+
+
+INSERT = "insert into outbox (topic, payload) select topic, '29' from outbox limit 1"
+
+
+@pytest.mark.parametrize(
+    ("identity", "change", "added", "warns"),
+    [
+        (KEYLESS, "update outbox set done = true", [], False),
+        (KEYLESS, "delete from outbox where payload = '00'", [], False),
+        (KEYLESS, f"{INSERT}; delete from outbox where ctid = (select max(ctid) from outbox)", ["29"], False),
+        (KEYED, "update outbox set done = true; alter table outbox add note text", [], False),
+        (KEYED, "delete from outbox where payload = '00'", [], False),
+        (KEYLESS, "delete from outbox where payload = '29'", [], True),
+        (KEYLESS, "alter table outbox add note text", [], True),
+        (KEYLESS, f"alter table outbox drop done; {INSERT}", ["29"], True),
+        (KEYED, "delete from outbox where payload = '29'", [], True),
+        (KEYED, "update outbox set id = id + 1000", [], True),
+        (KEYED, "truncate outbox", [], True),
+        (KEYED, "alter table outbox rename to outbox_old", [], True),
+    ],
+)
+def test_a_change_during_the_first_copy_repeats_no_event_and_loses_none_in_silence(
+    db, publisher, identity, change, added, warns
+):
+    payloads = [f"{number:02}" for number in range(30)]
+    make_late_outbox(db, publisher, f"{identity}, add done bool", payloads, {"snapshot.max_rows_per_second": 10})
+    publisher.start().wait_until(lambda: events(publisher), "the first events")
+    publisher.stop()
+    assert "29" not in events(publisher)
+    db.sql(change)
+    log = publisher.configure({"snapshot.max_rows_per_second": None}).catch_up().stderr
+    found, wanted = Counter(events(publisher)), Counter(payloads + added)
+    assert (found < wanted) if warns else (found == wanted)
+    assert ("may be missing" in log) == warns
+
+
+def test_an_event_that_is_deleted_while_a_new_outbox_is_set_aside_is_reported(db, publisher):
+    make_late_outbox(db, publisher, KEYED, ["first"], {"connector.on_table_error": "set-aside"})
+    db.sql("insert into outbox (topic, payload) values ('no topic', 'mended')")
+    publisher.catch_up(code=None)
+    db.sql(f"{INSERT}; delete from outbox where payload = '29'; update outbox set topic = '{db.name}.events'")
+    publisher.catch_up(code=None)
+    publisher.run("snapshot", "public.outbox")
+    assert "may be missing" in publisher.catch_up().stderr
+    assert events(publisher) == ["first", "mended"]
+
+
+def test_an_outbox_under_a_new_name_repeats_no_event(db, publisher):
+    make_late_outbox(db, publisher, KEYED, ["a", "b"], {})
+    publisher.catch_up()
+    db.sql(f"""
+        alter table outbox rename to outbox_old;  insert into outbox_old (topic, payload) values ('{db.name}.events', 'c')
+    """)
+    publisher.catch_up()
+    db.sql("alter table outbox_old rename to outbox_older")
+    publisher.catch_up()
+    assert events(publisher) == ["a", "b", "c"] and pending(publisher) == {}
 
 
 def test_a_copy_that_cannot_tell_what_it_has_published_repeats_nothing_and_warns(db, publisher):

@@ -1,67 +1,61 @@
 //! Publishes the events that a new outbox table took before the log carried its changes. Pure.
 //!
-//! Invariant: each such event is published once, since the published rows are remembered from the table's first change
-//! until a copy has reached its end. No later copy of an outbox publishes anything.
+//! Invariant: no such event is published twice, since the published rows are remembered from the table's first change
+//! until a copy has reached its end. Where they can no longer be told from the others, the rest is left out, and the
+//! table is suspect. No later copy of an outbox publishes anything.
 
 use std::collections::BTreeMap;
 
 use sha2::{Digest, Sha256};
 
-use crate::model::{Op, OutboxSnapshot, Table, TableName, TableState, TableStates, Value};
+use crate::model::{Change, Op, OutboxSnapshot, PublishedRows, Table, TableName, TableState, TableStates, Value};
 
 /// The remembered rows are stored whole at each change, and must fit into one Kafka record.
 const MOST_ROWS: usize = 8192;
+const MAY_BE_MISSING: &str = "events from before it was in the publication may be missing";
 
 /// To be called before the table's placement is remembered.
 pub fn begin(state: &mut TableState) {
     let is_new = state.placement.is_none() && state.outbox_snapshot.is_none() && !state.has_snapshot;
     if is_new && (!state.followed || state.snapshot.is_some()) {
-        state.outbox_snapshot = Some(OutboxSnapshot::Due { streamed: BTreeMap::new(), copied: BTreeMap::new() });
+        state.outbox_snapshot = Some(OutboxSnapshot::Due(PublishedRows::default()));
     }
 }
 
 pub fn is_due(state: &TableState) -> bool {
-    matches!(state.outbox_snapshot, Some(OutboxSnapshot::Due { .. }))
+    matches!(state.outbox_snapshot, Some(OutboxSnapshot::Due(_)))
 }
 
 /// Whether a copied row is still to be published.
 pub fn is_new(state: &TableState, table: &Table, row: &[Value<'_>]) -> bool {
-    let Some(OutboxSnapshot::Due { streamed, copied }) = &state.outbox_snapshot else { return false };
+    let Some(OutboxSnapshot::Due(rows)) = &state.outbox_snapshot else { return false };
     let digest = digest(table, row);
     // A copy in chunks meets a key twice if the key's order has changed meanwhile.
-    streamed.get(&digest).is_none_or(|&count| count == 0) && (table.key.is_empty() || !copied.contains_key(&digest))
+    !rows.streamed.contains_key(&digest) && (table.key.is_empty() || !rows.copied.contains_key(&digest))
 }
 
-/// Notes published rows, in such a way that it can be undone when their messages are dropped.
+/// Notes changes of the published rows, in such a way that it can be undone when their messages are dropped.
 #[derive(Default)]
 pub struct Ledger {
-    /// What each table had before the rows that are not settled yet.
+    /// What each table had before the changes that are not settled yet.
     before: BTreeMap<TableName, Option<OutboxSnapshot>>,
 }
 
 impl Ledger {
-    /// To be called once the row is in a message, or known to be in an earlier one.
-    pub fn note(&mut self, state: &mut TableState, table: &Table, op: Op, row: &[Value<'_>]) {
+    /// For an insert or a copied row, to be called once that is in a message, or known to be in an earlier one.
+    pub fn note(&mut self, state: &mut TableState, table: &Table, change: &Change<'_>) {
         if !self.before.contains_key(&table.name) {
             self.before.insert(table.name.clone(), state.outbox_snapshot.clone());
         }
-        let Some(OutboxSnapshot::Due { streamed, copied }) = &mut state.outbox_snapshot else { return };
-        let digest = digest(table, row);
-        if op == Op::Insert {
-            *streamed.entry(digest).or_default() += 1;
-            return check_size(state);
-        }
-        match streamed.get_mut(&digest) {
-            Some(count) if *count > 1 => *count -= 1,
-            _ => drop(streamed.remove(&digest)),
-        }
-        // One too many tells a later copy that they are not all there.
-        if copied.len() <= MOST_ROWS {
-            *copied.entry(digest).or_default() += 1;
+        let Some(OutboxSnapshot::Due(rows)) = &mut state.outbox_snapshot else { return };
+        // A copy has had its columns compared by `admit`.
+        let is_told = (change.op == Op::Snapshot || has_columns(rows, table)) && apply(rows, table, change);
+        if !is_told || rows.streamed.len() > MOST_ROWS {
+            state.outbox_snapshot = Some(OutboxSnapshot::Untraceable);
         }
     }
 
-    /// The messages of the rows noted so far will be sent.
+    /// The messages of the changes noted so far will be sent.
     #[inline]
     pub fn settle(&mut self) {
         if !self.before.is_empty() {
@@ -76,42 +70,95 @@ impl Ledger {
     }
 }
 
-fn check_size(state: &mut TableState) {
-    if matches!(&state.outbox_snapshot, Some(OutboxSnapshot::Due { streamed, .. }) if streamed.len() > MOST_ROWS) {
-        state.outbox_snapshot = Some(OutboxSnapshot::Overflowed);
+/// False if the published rows can no longer be told from the others.
+fn apply(rows: &mut PublishedRows, table: &Table, change: &Change<'_>) -> bool {
+    let [old, new] = [change.before, change.after].map(|row| row.map(|row| digest(table, row)));
+    match (change.op, old, new) {
+        (Op::Insert, _, Some(new)) => *rows.streamed.entry(new).or_default() += 1,
+        (Op::Snapshot, _, Some(new)) => {
+            take_one(&mut rows.streamed, new);
+            // One too many tells a later copy that they are not all there.
+            if rows.copied.len() <= MOST_ROWS {
+                *rows.copied.entry(new).or_default() += 1;
+            }
+        }
+        // The one that comes before a copy removes no row from the table.
+        (Op::Truncate, ..) if change.transaction.is_none() => {}
+        (Op::Truncate, ..) => *rows = PublishedRows { has_missed: true, ..PublishedRows::default() },
+        // A row with a new key may have moved to where a copy in chunks has been.
+        (Op::Update, old, _) if !table.key.is_empty() => return old.is_none() || old == new,
+        (Op::Delete, Some(old), _) if !table.key.is_empty() => {
+            rows.has_missed |= !rows.streamed.contains_key(&old) && !rows.copied.contains_key(&old);
+        }
+        // The stream waits during the copy of a table without a key, so one that has begun will start again.
+        (Op::Update | Op::Delete, Some(old), new) => {
+            if !rewind(rows) {
+                return false;
+            }
+            match (take_one(&mut rows.streamed, old), new) {
+                (true, Some(new)) => *rows.streamed.entry(new).or_default() += 1,
+                (false, None) => rows.has_missed = true,
+                (true, None) | (false, Some(_)) => {}
+            }
+        }
+        _ => return false,
     }
+    true
+}
+
+/// Whether there was one.
+fn take_one(counts: &mut BTreeMap<u64, u32>, digest: u64) -> bool {
+    let Some(count) = counts.remove(&digest) else { return false };
+    counts.extend((count > 1).then(|| (digest, count - 1)));
+    true
 }
 
 /// For a copy that begins at the first row, whatever an unfinished one has published is as if it had been streamed.
-fn rewind(state: &mut TableState) {
-    let Some(OutboxSnapshot::Due { streamed, copied }) = &mut state.outbox_snapshot else { return };
-    for (digest, count) in std::mem::take(copied) {
-        *streamed.entry(digest).or_default() += count;
+/// False if those are too many.
+fn rewind(rows: &mut PublishedRows) -> bool {
+    for (digest, count) in std::mem::take(&mut rows.copied) {
+        *rows.streamed.entry(digest).or_default() += count;
     }
-    check_size(state);
+    rows.streamed.len() <= MOST_ROWS
+}
+
+/// Whether the table's rows give the digests that they gave before. Until one is remembered, any columns do.
+fn has_columns(rows: &mut PublishedRows, table: &Table) -> bool {
+    let column = |place: usize| match &table.columns[place] {
+        column if table.key.is_empty() => format!("{} {}", column.name, column.source_type.name),
+        column => column.name.clone(),
+    };
+    let columns = identity(table).map(column).collect();
+    if rows.streamed.is_empty() && rows.copied.is_empty() {
+        rows.columns = columns;
+        return true;
+    }
+    rows.columns == columns
 }
 
 /// Before a snapshot's rows: ends a snapshot that has nothing to publish, and says so if events may be missing.
-pub fn admit(state: &mut TableState, table: &TableName) {
+pub fn admit(state: &mut TableState, table: &Table) {
     // A publication that is older than the table, as one for all tables is, has carried every insert. So has a binlog.
     let was_added = state.storage.as_ref().is_some_and(|storage| storage.membership > storage.id);
     let gap = std::mem::take(&mut state.gap);
     let is_at_start = state.snapshot.as_ref().is_some_and(|snapshot| snapshot.rows == 0);
-    if is_at_start {
-        rewind(state);
-    }
-    if was_added && is_due(state) {
-        if !gap && is_at_start {
-            tracing::info!("publishing the rows that the outbox {table} took before it was in the publication");
+    let cause = match &mut state.outbox_snapshot {
+        Some(OutboxSnapshot::Due(rows)) if was_added => {
+            if has_columns(rows, table) && (!is_at_start || rewind(rows)) {
+                if std::mem::take(&mut rows.has_missed) {
+                    state.mark_suspect(MAY_BE_MISSING, false);
+                }
+                if !gap && is_at_start {
+                    let name = &table.name;
+                    tracing::info!("publishing the rows that the outbox {name} took before it was in the publication");
+                }
+                return;
+            }
+            Some(MAY_BE_MISSING)
         }
-        return;
-    }
-    let cause = match state.outbox_snapshot {
+        Some(OutboxSnapshot::Untraceable) if was_added => Some(MAY_BE_MISSING),
         Some(OutboxSnapshot::Interrupted) => {
             Some("events that it took while the settings left it out are not published")
-        }
-        Some(OutboxSnapshot::Overflowed) if was_added => {
-            Some("events from before it was in the publication may be missing")
         }
         _ => (gap && was_added && state.suspect.is_none())
             .then_some("events that it took while it was out of the publication are not published"),
@@ -120,12 +167,16 @@ pub fn admit(state: &mut TableState, table: &TableName) {
     cause.into_iter().for_each(|cause| state.mark_suspect(cause, false));
 }
 
-/// Of the row's key, or of all its values if it has none.
+/// The places of the table's key, or of all its columns if it has none.
+fn identity(table: &Table) -> impl Iterator<Item = usize> {
+    (0..table.columns.len()).filter(|place| table.key.is_empty() || table.key.contains(place))
+}
+
 fn digest(table: &Table, row: &[Value<'_>]) -> u64 {
     let mut hasher = Sha256::new();
-    for (_, value) in row.iter().enumerate().filter(|(place, _)| table.key.is_empty() || table.key.contains(place)) {
-        match value {
-            Value::Text(text) => hasher.update([&(text.len() as u64).to_be_bytes(), *text].concat()),
+    for place in identity(table) {
+        match row[place] {
+            Value::Text(text) => hasher.update([&(text.len() as u64).to_be_bytes(), text].concat()),
             Value::Null | Value::Absent => hasher.update([u8::MAX]),
         }
     }

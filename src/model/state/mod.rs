@@ -4,6 +4,7 @@
 
 mod audit;
 mod forgotten;
+mod outbox;
 mod poll;
 
 use std::borrow::Cow;
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::audit::{Audit, AuditResult};
 pub use self::forgotten::Forgotten;
+pub use self::outbox::{OutboxSnapshot, PublishedRows};
 pub use self::poll::{Place, PollCopy, PollState, Tie};
 use super::{KnownColumns, Lineage, Outline, RowKey, Storage, TableName};
 
@@ -95,24 +97,6 @@ pub struct Retention {
     pub bounds: Vec<String>,
     /// That of the last partition which has been dropped before them.
     pub dropped_below: Option<String>,
-}
-
-/// What the next copy of an outbox table is to do.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum OutboxSnapshot {
-    /// It publishes the rows that have not been published. Those that have are counted by their digests.
-    Due {
-        /// Those that the copy has yet to meet: of the stream, and of earlier copies that did not end.
-        streamed: BTreeMap<u64, u32>,
-        /// Those that the copy has met.
-        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-        copied: BTreeMap<u64, u32>,
-    },
-    /// More rows have been published than can be remembered.
-    Overflowed,
-    /// The settings have left the table out for a time.
-    Interrupted,
 }
 
 /// What decides a row's key, its partition and its message.

@@ -3,6 +3,7 @@
 //! Invariant: a change ends as its messages, as a notice, in a table that is set aside, or as an error that the cursor
 //! does not pass. A replayed change is formatted and then dropped, so that commit messages count it all the same.
 
+mod early_events;
 mod schema_changes;
 mod unpublished;
 
@@ -210,46 +211,23 @@ impl<'a> Publishing<'a> {
             }
             return self.skipped(Some(table), Some(change), change.position);
         }
-        let Some(bound) = self.bound(table, replayed)? else { return Ok(()) };
+        let Some(bound) = self.bound(table, replayed)? else {
+            if !replayed && matches!(change.op, Op::Update | Op::Delete | Op::Truncate) {
+                self.note_early_event(table, change);
+            }
+            return Ok(());
+        };
         if !bound.announced.get() {
             self.announce_row(table, &bound, change)?;
         }
-        let (mark, name) = (self.mark(), &table.name);
-        if bound.plan.is_outbox()
-            && let (Op::Insert | Op::Snapshot, Some(row), false) = (change.op, change.after, replayed)
-            && self.states.get(name).is_some_and(outbox_snapshot::is_due)
-        {
-            return self.write_early_event(table, &bound, change, row);
+        if bound.plan.is_outbox() && !replayed && self.awaits_early_events(table) {
+            return self.write_early_event(table, &bound, change);
         }
+        let (mark, name) = (self.mark(), &table.name);
         self.format(table, &bound, change, replayed)?;
         if change.op == Op::Truncate && !replayed {
             self.check_truncate(name, mark, change);
         }
-        Ok(())
-    }
-
-    /// For a row of an outbox whose first copy has not ended.
-    #[cold]
-    fn write_early_event(
-        &mut self,
-        table: &Table,
-        bound: &Bound,
-        change: &Change<'_>,
-        row: &[Value<'_>],
-    ) -> Result<()> {
-        let name = &table.name;
-        if change.op == Op::Insert {
-            self.format(table, bound, change, false)?;
-        } else if self.states.get(name).is_some_and(|state| outbox_snapshot::is_new(state, table, row)) {
-            // It has no place in the log that `checkpoint skip` could name.
-            self.format(table, bound, &Change { op: Op::Insert, ..*change }, false).map_err(|error| {
-                match error.kind {
-                    Kind::Stop => error.with_fix(format!("correct or delete that row of {name}")),
-                    _ => error,
-                }
-            })?;
-        }
-        self.states.edit(name, |state| self.early_events.note(state, table, change.op, row));
         Ok(())
     }
 
@@ -357,7 +335,7 @@ impl ChangeSink for Publishing<'_> {
     fn admit(&mut self, table: &Arc<Table>) -> Result<()> {
         match self.bound(table, false) {
             Ok(Some(bound)) if bound.plan.is_outbox() => {
-                self.states.revise(&table.name, |state| outbox_snapshot::admit(state, &table.name));
+                self.states.revise(&table.name, |state| outbox_snapshot::admit(state, table));
             }
             Ok(_) => {}
             Err(error) => return self.table_failed(&table.name, error),

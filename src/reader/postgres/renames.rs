@@ -1,13 +1,13 @@
 //! Notices that a table or a column has another name than it is remembered by. Settings go by name, so a new one could take a
-//! table out from under the rules that hide its values. Pure.
+//! table out from under the rules that hide its values, or make an outbox look new. Pure.
 
 use std::collections::HashSet;
 
-use super::catalog_scan::CatalogScan;
+use super::catalog_scan::{CatalogScan, ScannedTable};
 use super::streamed::missed_rows;
 use crate::config::Settings;
 use crate::error::Result;
-use crate::model::{TableName, TableState, TableStates};
+use crate::model::{OutboxSnapshot, TableName, TableState, TableStates};
 use crate::reader::hiding::{require_column_rules, require_rules};
 
 /// To be called before the catalog scan is absorbed, which would have each renamed table copied.
@@ -25,6 +25,26 @@ pub fn check_scan(states: &TableStates, scan: &CatalogScan, settings: &Settings)
         }
         former.map_or(Ok(()), |former| require_rules(&former, "has been renamed to", &table.name, settings))
     })
+}
+
+/// To be called before the catalog scan is absorbed. An outbox under a new name would be taken for a new one, and have its
+/// events published again.
+pub fn carry_outboxes(states: &mut TableStates, scan: &CatalogScan, settings: &Settings) {
+    let is_outbox = |name: &TableName| settings.table(name).outbox.is_some();
+    for ScannedTable { name, storage, matches, .. } in &scan.tables {
+        let is_new = *matches && states.get(name).is_none_or(|state| !state.followed);
+        let former = (is_new && is_outbox(name)).then(|| former_name(states, storage.id, name)).flatten();
+        let Some(former) = former.filter(is_outbox).and_then(|former| states.get(&former)) else { continue };
+        // Its first copy is due, and nothing of it has been published.
+        if former.placement.is_none() && former.snapshot.is_some() {
+            continue;
+        }
+        let next = match &former.outbox_snapshot {
+            Some(OutboxSnapshot::Due(_)) => Some(OutboxSnapshot::Untraceable),
+            other => other.clone(),
+        };
+        states.revise(name, |state| (state.outbox_snapshot, state.has_snapshot) = (next, true));
+    }
 }
 
 /// The log is about to give changes of the table `id` under `name`. If that is undone before the next catalog scan, nothing

@@ -22,6 +22,7 @@ pub fn apply_scan(
     newer: &BTreeSet<TableName>,
 ) -> Result<()> {
     renames::check_scan(states, scan, settings)?;
+    renames::carry_outboxes(states, scan, settings);
     let mode = settings.reader.mode;
     let wanted =
         |table: &&ScannedTable| if mode == Mode::Snapshot { table.matches } else { is_followed(table, scan, settings) };
