@@ -68,6 +68,21 @@ def test_steps_give_the_messages_that_the_stream_gives_and_then_it_streams_again
     assert ids(stepping)[4003:] == [1]
 
 
+def test_a_backlog_of_many_tables_takes_no_statement_for_each(db, make_publisher):
+    tables = [f"t{number}" for number in range(40)]
+    db.sql(";".join(f"create table {table} (id int primary key)" for table in tables))
+    publisher = make_publisher({**SETTINGS, "connector.topic": "{name}.all", "reader.backlog_step": "2MiB"}, db=db)
+    publisher.catch_up()
+    insert(db, 0, 6000)
+    db.sql(";".join(f"insert into {table} values (1)" for table in tables))
+    db.admin(f"alter database {db.name} set log_statement = 'all'; {AGE}")
+    publisher.start(wait=False)
+    # On a busy server the log grows between the start and the first step.
+    publisher.wait_until(lambda: db.admin("select txid_current()") and STEP in publisher.log, "the first step")
+    publisher.wait_for_messages(6000 + len(tables))
+    assert 0 < db.server.log.count("SELECT base.name, base.modifier") < len(tables) / 2
+
+
 def test_a_server_that_allows_no_temporary_file_streams_the_backlog(db, make_publisher):
     publisher = make_publisher(SETTINGS, db=db)
     publisher.catch_up()

@@ -1,6 +1,6 @@
 //! Describes tables: as the catalog has them now, and as the log says they were.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use serde::Deserialize;
@@ -132,9 +132,14 @@ impl Catalog {
         Ok(tables)
     }
 
-    /// `describe_ahead` holds for the commits below this.
-    pub fn described_until(&self) -> Lsn {
-        self.kept.until
+    /// Has `describe_ahead` hold for the commits below `end`: for the tables that it holds for now, and for `more`.
+    pub fn describe_until<'t>(&mut self, end: Lsn, more: impl Iterator<Item = &'t Arc<Table>>) -> Result<()> {
+        if self.kept.until < end {
+            let kept = std::mem::take(&mut self.kept).tables.into_values().map(|(table, _)| table.name.clone());
+            let names: BTreeSet<_> = kept.chain(more.map(|table| table.name.clone())).collect();
+            self.describe_ahead(&Vec::from_iter(&names))?;
+        }
+        Ok(())
     }
 
     /// The table that the rows of the transaction at `commit` belong to. Only a key that the log does not name comes from

@@ -104,10 +104,7 @@ impl Decoder {
 
     /// New sessions are about to announce the tables again, in the transactions that commit below `end`.
     pub fn expect(&mut self, end: Lsn) -> Result<()> {
-        if self.catalog.described_until() < end {
-            self.catalog.describe_ahead(&Vec::from_iter(self.tables.values().flatten().map(|table| &table.name)))?;
-        }
-        Ok(())
+        self.catalog.describe_until(end, self.tables.values().flatten())
     }
 
     /// The server has read its log up to `lsn`, which says nothing in the middle of a transaction.
