@@ -88,6 +88,7 @@ class MysqlSource:
 
     def __init__(self, server: MysqlServer) -> None:
         self.server = server
+        server.provide_md5()
         self._database = database = MysqlDatabase(server)
         self.url = database.url
         database.sql(LEDGER)

@@ -33,4 +33,5 @@ def open_copy(kind: str, version: str | None = None) -> Iterator[Copy]:
             yield Copy(postgres, postgres.create_database())
     else:
         with MysqlServer(version=(version or USUAL_MYSQL) if kind == "mysql" else kind) as mysql:
+            mysql.provide_md5()
             yield Copy(mysql, MysqlDatabase(mysql))

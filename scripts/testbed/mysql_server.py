@@ -101,6 +101,11 @@ class MysqlServer(OwnServer):
         with self.connect() as connection:
             return rows_of(connection, statements, *parameters)
 
+    def provide_md5(self) -> None:
+        """MySQL has the function in a component from 9.6 on."""
+        if (self._program.parents[1] / "lib/plugin/component_classic_hashing.so").exists():
+            self.sql("install component 'file://component_classic_hashing'")
+
     def binlog_end(self) -> tuple[str, int]:
         file, offset, *_ = self.sql("show master status" if self.has_old_words else "show binary log status")[0]
         return file, offset
