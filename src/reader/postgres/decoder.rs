@@ -102,7 +102,7 @@ impl Decoder {
         self.reached
     }
 
-    /// New sessions are about to announce the tables again, in the transactions that commit below `end`.
+    /// New sessions are about to announce the tables again, most of them in transactions that commit below `end`.
     pub fn expect(&mut self, end: Lsn) -> Result<()> {
         self.catalog.describe_until(end, self.tables.values().flatten())
     }
