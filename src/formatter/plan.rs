@@ -19,7 +19,7 @@ use super::topic;
 use super::value::Scratch;
 use crate::config::{self, AfterImage, Commits, FormatSettings, Key, Operation, TableSettings};
 use crate::error::{Error, Result};
-use crate::model::{Change, Route, Table, TableName};
+use crate::model::{Change, OUTBOX_RULE, Route, Table, TableName};
 
 /// How one version of a table is published. Making it is all the I/O that its messages need.
 pub struct Plan {
@@ -118,7 +118,7 @@ impl Plan {
     pub fn placement(&self) -> String {
         match &self.kind {
             Kind::Changes(plan) => plan.placement.clone(),
-            Kind::Outbox(_) => "outbox".into(),
+            Kind::Outbox(_) => OUTBOX_RULE.into(),
             Kind::Debezium(plan) => plan.placement.clone(),
         }
     }

@@ -32,8 +32,8 @@ pub use row::{Cell, Row, bytes_text, moment_text};
 pub use shape::{ColumnShape, Origin, TableShape, WHOLE_VALUE, table_for_topic};
 pub use sql_type::{Dialect, SqlType};
 pub use state::{
-    Audit, AuditResult, Bookmark, Forgotten, OutboxSnapshot, Place, Placement, PollCopy, PollState, PublishedRows,
-    Retention, SnapshotProgress, TableState, TableStates, Tie, TopicMark,
+    Audit, AuditResult, Bookmark, Forgotten, OUTBOX_RULE, OutboxSnapshot, Place, Placement, PollCopy, PollState,
+    PublishedRows, Retention, SnapshotProgress, TableState, TableStates, Tie, TopicMark,
 };
 pub use storage::{Attribute, Definition, Storage, Streamed, Truncate, TypeDigest};
 pub use table::{Column, ColumnType, Declared, RowKey, SourceType, Table, TableName, is_same_column, is_spelled_like};

@@ -8,7 +8,9 @@ use std::collections::BTreeMap;
 
 use sha2::{Digest, Sha256};
 
-use crate::model::{Change, Op, OutboxSnapshot, PublishedRows, Table, TableName, TableState, TableStates, Value};
+use crate::model::{
+    Change, Column, Op, OutboxSnapshot, PublishedRows, Storage, Table, TableName, TableState, TableStates, Value,
+};
 
 /// The remembered rows are stored whole at each change, and must fit into one Kafka record.
 const MOST_ROWS: usize = 8192;
@@ -48,9 +50,9 @@ impl Ledger {
             self.before.insert(table.name.clone(), state.outbox_snapshot.clone());
         }
         let Some(OutboxSnapshot::Due(rows)) = &mut state.outbox_snapshot else { return };
-        // A copy has had its columns compared by `admit`.
-        let is_told = (change.op == Op::Snapshot || has_columns(rows, table)) && apply(rows, table, change);
-        if !is_told || rows.streamed.len() > MOST_ROWS {
+        // A copy's table has been compared by `admit`.
+        let is_same = change.op == Op::Snapshot || is_same_table(rows, table, state.storage.as_ref());
+        if !(is_same && apply(rows, table, change)) || rows.streamed.len() > MOST_ROWS {
             state.outbox_snapshot = Some(OutboxSnapshot::Untraceable);
         }
     }
@@ -122,18 +124,18 @@ fn rewind(rows: &mut PublishedRows) -> bool {
     rows.streamed.len() <= MOST_ROWS
 }
 
-/// Whether the table's rows give the digests that they gave before. Until one is remembered, any columns do.
-fn has_columns(rows: &mut PublishedRows, table: &Table) -> bool {
-    let column = |place: usize| match &table.columns[place] {
-        column if table.key.is_empty() => format!("{} {}", column.name, column.source_type.name),
-        column => column.name.clone(),
+/// Whether the remembered digests are of this table's rows as they are now. Until one is remembered, any table will do.
+fn is_same_table(rows: &mut PublishedRows, table: &Table, storage: Option<&Storage>) -> bool {
+    let column = |place: usize| {
+        let Column { name, source_type, .. } = &table.columns[place];
+        (name.clone(), source_type.id, source_type.modifier)
     };
-    let columns = identity(table).map(column).collect();
+    let now = (storage.map_or(0, |storage| storage.id), identity(table).map(column).collect());
     if rows.streamed.is_empty() && rows.copied.is_empty() {
-        rows.columns = columns;
+        (rows.table, rows.columns) = now;
         return true;
     }
-    rows.columns == columns
+    rows.table == now.0 && rows.columns == now.1
 }
 
 /// Before a snapshot's rows: ends a snapshot that has nothing to publish, and says so if events may be missing.
@@ -142,9 +144,11 @@ pub fn admit(state: &mut TableState, table: &Table) {
     let was_added = state.storage.as_ref().is_some_and(|storage| storage.membership > storage.id);
     let gap = std::mem::take(&mut state.gap);
     let is_at_start = state.snapshot.as_ref().is_some_and(|snapshot| snapshot.rows == 0);
+    let is_polled_late =
+        state.poll.as_ref().and_then(|poll| poll.copy.as_ref()).is_some_and(|copy| copy.until.is_some());
     let cause = match &mut state.outbox_snapshot {
         Some(OutboxSnapshot::Due(rows)) if was_added => {
-            if has_columns(rows, table) && (!is_at_start || rewind(rows)) {
+            if is_same_table(rows, table, state.storage.as_ref()) && (!is_at_start || rewind(rows)) {
                 if std::mem::take(&mut rows.has_missed) {
                     state.mark_suspect(MAY_BE_MISSING, false);
                 }
@@ -157,6 +161,9 @@ pub fn admit(state: &mut TableState, table: &Table) {
             Some(MAY_BE_MISSING)
         }
         Some(OutboxSnapshot::Untraceable) if was_added => Some(MAY_BE_MISSING),
+        Some(OutboxSnapshot::Due(_) | OutboxSnapshot::Untraceable) if is_polled_late => {
+            Some("events that it took while it was not polled yet are not published")
+        }
         Some(OutboxSnapshot::Interrupted) => {
             Some("events that it took while the settings left it out are not published")
         }

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::audit::{Audit, AuditResult};
 pub use self::forgotten::Forgotten;
-pub use self::outbox::{OutboxSnapshot, PublishedRows};
+pub use self::outbox::{OUTBOX_RULE, OutboxSnapshot, PublishedRows};
 pub use self::poll::{Place, PollCopy, PollState, Tie};
 use super::{KnownColumns, Lineage, Outline, RowKey, Storage, TableName};
 

@@ -25,8 +25,12 @@ pub struct PublishedRows {
     pub streamed: BTreeMap<u64, u32>,
     /// Those that the copy has met.
     pub copied: BTreeMap<u64, u32>,
-    /// What the digests are made of.
-    pub columns: Vec<String>,
+    /// The id of their table, and the name, type and modifier of each column that a digest is made of.
+    pub table: u32,
+    pub columns: Vec<(String, u32, i32)>,
     /// A row that is not among them has been deleted, and that has not been reported yet.
     pub has_missed: bool,
 }
+
+/// The `rule` in an outbox's `Placement`.
+pub const OUTBOX_RULE: &str = "outbox";

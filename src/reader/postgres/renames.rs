@@ -7,7 +7,7 @@ use super::catalog_scan::{CatalogScan, ScannedTable};
 use super::streamed::missed_rows;
 use crate::config::Settings;
 use crate::error::Result;
-use crate::model::{OutboxSnapshot, TableName, TableState, TableStates};
+use crate::model::{OUTBOX_RULE, OutboxSnapshot, TableName, TableState, TableStates};
 use crate::reader::hiding::{require_column_rules, require_rules};
 
 /// To be called before the catalog scan is absorbed, which would have each renamed table copied.
@@ -27,21 +27,29 @@ pub fn check_scan(states: &TableStates, scan: &CatalogScan, settings: &Settings)
     })
 }
 
-/// To be called before the catalog scan is absorbed. An outbox under a new name would be taken for a new one, and have its
-/// events published again.
+/// To be called before the catalog scan is absorbed. An outbox under a new name, or a partition that it has lost, would be
+/// taken for a new outbox, and have its events published again.
 pub fn carry_outboxes(states: &mut TableStates, scan: &CatalogScan, settings: &Settings) {
-    let is_outbox = |name: &TableName| settings.table(name).outbox.is_some();
     for ScannedTable { name, storage, matches, .. } in &scan.tables {
         let is_new = *matches && states.get(name).is_none_or(|state| !state.followed);
-        let former = (is_new && is_outbox(name)).then(|| former_name(states, storage.id, name)).flatten();
-        let Some(former) = former.filter(is_outbox).and_then(|former| states.get(&former)) else { continue };
-        // Its first copy is due, and nothing of it has been published.
-        if former.placement.is_none() && former.snapshot.is_some() {
+        if !is_new || settings.table(name).outbox.is_none() {
             continue;
         }
-        let next = match &former.outbox_snapshot {
-            Some(OutboxSnapshot::Due(_)) => Some(OutboxSnapshot::Untraceable),
-            other => other.clone(),
+        let as_outbox = |former: &TableName| {
+            let state = states.get(former)?;
+            // With no placement, nothing has been published. Unless its first copy is due, no row is to be.
+            let is_settled = || state.snapshot.is_none() && settings.table(former).outbox.is_some();
+            state.placement.as_ref().map_or_else(is_settled, |placement| placement.rule == OUTBOX_RULE).then_some(state)
+        };
+        let renamed = former_name(states, storage.id, name).and_then(|former| as_outbox(&former));
+        let next = match renamed.map(|former| &former.outbox_snapshot) {
+            Some(Some(OutboxSnapshot::Due(_))) => Some(OutboxSnapshot::Untraceable),
+            Some(other) => other.clone(),
+            // It may have taken events since it was detached.
+            None if former_parent(states, storage.id).and_then(as_outbox).is_some() => {
+                Some(OutboxSnapshot::Untraceable)
+            }
+            None => continue,
         };
         states.revise(name, |state| (state.outbox_snapshot, state.has_snapshot) = (next, true));
     }
@@ -71,8 +79,12 @@ fn require_parents_rules(states: &TableStates, id: u32, name: &TableName, settin
     if states.get(name).is_some_and(|state| state.followed) {
         return Ok(());
     }
+    former_parent(states, id)
+        .map_or(Ok(()), |parent| require_rules(parent, "has detached its partition", name, settings))
+}
+
+fn former_parent(states: &TableStates, id: u32) -> Option<&TableName> {
     let had_it =
         |state: &TableState| state.storage.as_ref().is_some_and(|at| at.id != id && at.files.contains_key(&id));
-    let parent = states.iter().find(|(_, state)| had_it(state));
-    parent.map_or(Ok(()), |(parent, _)| require_rules(parent, "has detached its partition", name, settings))
+    states.iter().find(|(_, state)| had_it(state)).map(|(parent, _)| parent)
 }
