@@ -80,7 +80,7 @@ def test_a_backlog_of_many_tables_takes_no_statement_for_each(db, make_publisher
     # On a busy server the log grows between the start and the first step.
     write = "select pg_logical_emit_message(true, 'other', repeat('x', 50000))"
     publisher.wait_until(lambda: db.admin(write) and STEP in publisher.log, "the first step")
-    publisher.wait_for_messages(6000 + len(tables))
+    publisher.wait_confirmed()
     assert 0 < db.server.log.count("SELECT base.name, base.modifier") < len(tables) / 2
 
 

@@ -58,7 +58,7 @@ KEYLESS, KEYED = "replica identity full, drop column id", "add primary key (id)"
 def test_a_new_outbox_whose_copy_starts_again_publishes_each_event_once(db, publisher, identity, method):
     # Without a key, equal rows are events of their own.
     payloads = [f"{number % 25:02}" for number in range(60)]
-    settings = {"snapshot.method": method, "snapshot.chunk_rows": 10, "snapshot.max_rows_per_second": 10}
+    settings = {"snapshot.method": method, "snapshot.chunk_rows": 10, "snapshot.max_rows_per_second": 1}
     make_late_outbox(db, publisher, identity, payloads, settings)
     publisher.start().wait_until(lambda: events(publisher), "the first events")
     publisher.stop()
@@ -107,7 +107,7 @@ def test_a_change_during_the_first_copy_repeats_no_event_and_loses_none_in_silen
     db, publisher, identity, change, added, warns
 ):
     payloads = [f"{number:02}" for number in range(30)]
-    make_late_outbox(db, publisher, f"{identity}, add done bool", payloads, {"snapshot.max_rows_per_second": 10})
+    make_late_outbox(db, publisher, f"{identity}, add done bool", payloads, {"snapshot.max_rows_per_second": 1})
     publisher.start().wait_until(lambda: events(publisher), "the first events")
     publisher.stop()
     assert "29" not in events(publisher)
