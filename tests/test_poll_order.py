@@ -84,8 +84,8 @@ def test_wall_clock_times_that_come_twice(db, make_publisher):
     db.sql("create table t (id serial primary key, at timestamp not null default localtimestamp)")
     end = db.value("select date_trunc('second', now() at time zone 'utc')") + datetime.timedelta(seconds=4)
     local = end + datetime.timedelta(hours=5, seconds=3)
-    day = local.timetuple().tm_yday - 1
-    zone = f"AAA-5BBB-5:00:03,{(day - 100) % 365}/0,{day}/{local:%H:%M:%S}"
+    # PostgreSQL refuses an offset with seconds at 2000-01-01 00:00 UTC, so daylight time begins a second after that.
+    zone = f"AAA-5BBB-5:00:03,0/05:00:01,{local.timetuple().tm_yday - 1}/{local:%H:%M:%S}"
     db.sql(f"alter database {db.name} set timezone = '{zone}'; set timezone = '{zone}'")
     publisher = poller(make_publisher, db, {"poll.every": "100ms"}, t={"timestamp": "at", "incrementing": "id"})
     publisher.start(wait=False)
